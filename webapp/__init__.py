@@ -1,0 +1,1 @@
+"""Glassdesk: chat with tool-using agents, and see what every reply cost."""

@@ -1,0 +1,78 @@
+"""Typed settings, read from the environment and from a `.env` file in the working directory."""
+
+import os
+import secrets
+from pathlib import Path
+from typing import Literal
+
+from dotenv import dotenv_values
+from filelock import FileLock
+from platformdirs import user_data_path
+from pydantic import Field, ValidationError, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+_PACKAGE = Path(__file__).resolve().parent
+# A wheel carries static/, templates/ and migrations/ inside the package; a checkout, beside it.
+ASSETS = _PACKAGE if (_PACKAGE / "migrations").is_dir() else _PACKAGE.parent
+
+
+class SettingsError(Exception):
+    """A setting that cannot be used. The message names it."""
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="GLASSDESK_", env_ignore_empty=True)
+
+    data: Path = Field(default_factory=lambda: user_data_path("glassdesk"))
+    agents: Path = Path("agents")
+    model: str | None = None
+    database_url: str | None = None
+    max_sockets: int = Field(default=1000, ge=1)
+    max_sockets_per_user: int = Field(default=20, ge=1)
+    log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
+
+    @field_validator("data", "agents")
+    @classmethod
+    def _absolute(cls, path: Path) -> Path:
+        return path.expanduser().resolve()
+
+    @field_validator("log_level", mode="before")
+    @classmethod
+    def _any_case(cls, level: str) -> str:
+        return level.upper()
+
+    def data_directory(self) -> Path:
+        """The data directory, created if needed so that only its owner can enter it."""
+        self.data.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return self.data
+
+    def database(self) -> str:
+        if self.database_url:
+            return self.database_url
+        path = self.data_directory() / "glassdesk.db"
+        if not path.exists():
+            path.touch(mode=0o600)
+        return f"sqlite:///{path}"
+
+    def secret_key(self) -> str:
+        """The key that signs cookies, generated on first use."""
+        path = self.data_directory() / "secret-key"
+        with FileLock(path.with_suffix(".lock")):
+            path.touch(mode=0o600)
+            if not (key := path.read_text().strip()):
+                path.write_text(key := secrets.token_urlsafe(48))
+        return key
+
+
+def load_settings() -> Settings:
+    """Read the settings. `.env` joins the environment, so providers and tools see it too."""
+    try:
+        for name, value in dotenv_values(".env", encoding="utf-8-sig").items():
+            if value is not None:
+                os.environ.setdefault(name, value)
+        return Settings()
+    except UnicodeDecodeError as error:
+        raise SettingsError(".env is not UTF-8 text. Save it again as UTF-8.") from error
+    except ValidationError as error:
+        problems = (f"GLASSDESK_{str(e['loc'][0]).upper()}: {e['msg']}" for e in error.errors())
+        raise SettingsError("; ".join(problems)) from None

@@ -1,0 +1,1 @@
+"""Model APIs, prices and the embedded model. Nothing here knows of the database."""
