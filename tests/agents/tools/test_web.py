@@ -33,6 +33,10 @@ def test_an_article_comes_back_without_the_furniture_around_it(web, fetch):
         ("Hi", ["Hi"]),
         ("<p>Hi</p>", ["Hi"]),
         ("<?xml version='1.0' encoding='utf-8'?><html><body>Hi</body></html>", ["Hi"]),
+        ("<font>" * 200 + "Never closed", ["Never closed"]),
+        ("<p @click=x a:b=c>From <o:p>Word</o:p></p></html><p>Late</p>", ["From Word", "Late"]),
+        ("<svg><title>Icon</title><path/></svg><p>After</p>", ["After"]),
+        ("<p " + " ".join(f"a{n}=1" for n in range(100_000)) + ">Busy", ["Busy"]),
         ("<ul><li>Eggs<li>Milk</ul>", ["Eggs", "Milk"]),
         ("<table><tr><th>Tea<th>Price<tr><td>Green<td>4</table>", ["| Green | 4 |"]),
         ("<nav><a href='/a'>Only a menu</a></nav>", ["Only a menu"]),
@@ -103,9 +107,10 @@ def test_a_page_is_decoded_as_a_browser_would(web, fetch, text, encoding, header
         "<p>" + "word " * 100_000,
         "<br>" * 20_000 + "unread",
         "<table>" + "<tr><td colspan=1000 rowspan=1000>x" * 300,
+        "<table>" + "<tr><td>x" * 500 + "<tr><td colspan=100>wide",
         "<div>" * 300 + "unread",
     ],
-    ids=["long", "one paragraph", "many elements", "huge spans", "deep"],
+    ids=["long", "one paragraph", "many elements", "huge spans", "padded rows", "deep"],
 )
 def test_a_page_past_a_limit_gives_its_start_and_says_so(web, fetch, rest):
     web.serve("/", f"<p>The start.</p>{rest}")

@@ -160,7 +160,8 @@ def _round(value: Number, ndigits: Number = Fraction(0)) -> Number:
 def _ln(value: Number) -> Decimal:
     if value <= 0:
         raise CalculationError("A logarithm needs a number above zero.")
-    return approximate(value).ln()
+    # So near 1, rounding the value would lose the answer, and ln(1 + x) is x.
+    return approximate(value - 1) if magnitude(value - 1) < 1e-30 else approximate(value).ln()
 
 
 def _log(value: Number, base: Number | None = None) -> Number:

@@ -1,6 +1,7 @@
 """Reads a public web page as text."""
 
 import re
+import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -11,8 +12,9 @@ MAX_CHARACTERS = 20_000
 HTML = {"text/html", "application/xhtml+xml"}
 # In example.com:8080/page, what comes before the colon is no scheme.
 SCHEME = re.compile(r"[a-z][a-z0-9+.-]*:(?!\d+(/|$))", re.IGNORECASE)
-# Neither lxml nor a database takes these, and they mean nothing to a reader.
-CONTROLS = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+
+# urllib3 says this when trafilatura imports it, though nothing here downloads through either.
+warnings.filterwarnings("ignore", "SOCKS support in urllib3")
 
 
 def default_http() -> "PublicHttp":
@@ -36,6 +38,7 @@ def fetch_page(
     from w3lib.encoding import html_to_unicode
 
     from .addresses import FetchError
+    from .bounded_html import CONTROLS
 
     try:
         page = (http or default_http()).get(_as_meant(url), _is_readable, progress)
