@@ -1,0 +1,187 @@
+"""Finds the model that a name such as `openai/gpt-5` stands for."""
+
+import os
+import re
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from urllib.parse import urlsplit
+
+from webapp.config import Settings
+from webapp.providers.chat_reader import ChatReader
+from webapp.providers.embedded import EmbeddedModel, EmbeddedModelError
+from webapp.providers.errors import SetupError
+from webapp.providers.exchange import Completion, Usage
+from webapp.providers.presets import LOCAL, PRESETS, Api, Dialect, Preset
+from webapp.providers.prices import FREE, Rates, listed_model, listed_rates
+from webapp.providers.reader import Reader
+from webapp.providers.responses_reader import ResponsesReader
+from webapp.providers.transport import HttpTransport, Transport
+
+EMBEDDED_DEFAULT = "local/default"
+_BARE_NAMES = {r"gpt-|o\d": "openai", "claude-": "anthropic", "gemini-": "gemini"}
+
+
+@dataclass(slots=True)
+class Model:
+    dialect: Dialect
+    transport: Transport
+    fixed_rates: Rates | None = None
+    # From a setting, or learned from a refusal. Otherwise the price list may know it.
+    known_window: int | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.dialect.preset.name}/{self.dialect.model}"
+
+    @property
+    def path(self) -> str:
+        return "/responses" if self.dialect.api == "responses" else "/chat/completions"
+
+    @property
+    def context_window(self) -> int | None:
+        if self.known_window:
+            return self.known_window
+        listed = listed_model(self.dialect.preset.price_list, self.dialect.model)
+        return listed.context_window if listed else None
+
+    def reader(self) -> Reader:
+        return ResponsesReader() if self.dialect.api == "responses" else ChatReader()
+
+    def rates(self, usage: Usage, at: datetime, reply: Completion | None = None) -> Rates | None:
+        """The name in the reply comes first: a request may name only a deployment or an alias."""
+        if self.fixed_rates:
+            return self.fixed_rates
+        price_list, tier = self.dialect.preset.price_list, reply and reply.service_tier
+        names = filter(None, (reply and reply.model, self.dialect.model))
+        return next(
+            filter(None, (listed_rates(price_list, n, usage, at, tier) for n in names)), None
+        )
+
+
+def qualified(name: str) -> str:
+    """Give a well-known bare name its provider."""
+    provider = next((p for start, p in _BARE_NAMES.items() if re.match(start, name)), None)
+    return f"{provider}/{name}" if provider and "/" not in name else name
+
+
+def preset_named(provider: str) -> Preset:
+    return LOCAL if provider == LOCAL.name else PRESETS.get(provider) or Preset(provider)
+
+
+class Catalog:
+    def __init__(self, settings: Settings, environment: Mapping[str, str] = os.environ) -> None:
+        self._settings = settings
+        self._environment = environment
+        self._models: dict[str, Model] = {}
+        self._transports: dict[str, HttpTransport] = {}
+        self._embedded: dict[str, EmbeddedModel] = {}
+        self._lock = threading.RLock()
+        # While set, this answers for every model. Tests put a scripted provider here.
+        self.stand_in: Callable[[str], Model] | None = None
+
+    def configured(self) -> list[Preset]:
+        """The providers that have a key or a base URL."""
+        return [p for p in PRESETS.values() if self._own(p, "API_KEY") or self._own(p, "BASE_URL")]
+
+    def default_name(self) -> str:
+        if self._settings.model:
+            return qualified(self._settings.model.strip())
+        configured = sorted(self.configured(), key=lambda preset: preset.default_model is None)
+        if not configured:
+            return EMBEDDED_DEFAULT
+        return f"{configured[0].name}/{configured[0].default_model or ''}"
+
+    def embedded(self, name: str) -> EmbeddedModel | None:
+        """The embedded model that this name means, if it means one. Nothing is started."""
+        provider, _, spec = name.partition("/")
+        if provider.lower() != LOCAL.name or self.stand_in:
+            return None
+        with self._lock:
+            if spec not in self._embedded:
+                self._embedded[spec] = EmbeddedModel(spec, self._settings.data_directory())
+            return self._embedded[spec]
+
+    def find(self, name: str, *, wait: float = 0) -> Model | None:
+        """The model, or `None` if it is embedded and not ready within `wait` seconds."""
+        name = qualified(name)
+        if self.stand_in:
+            return self.stand_in(name)
+        if embedded := self.embedded(name):
+            return self._find_embedded(embedded, wait)
+        with self._lock:
+            if name not in self._models:
+                self._models[name] = self._hosted(name)
+            return self._models[name]
+
+    def transport(self, preset: Preset) -> HttpTransport:
+        variable = preset.name.upper()
+        key, own_url = self._own(preset, "API_KEY"), self._own(preset, "BASE_URL")
+        if not (base_url := own_url or preset.base_url):
+            raise SetupError(f"Set {variable}_BASE_URL to use {preset.name}.")
+        if not re.match(r"https?://[^/\s]", base_url):
+            raise SetupError(f"{variable}_BASE_URL must begin with http:// or https://.")
+        if preset.needs_key and not key and not own_url:
+            raise SetupError(f"Set {variable}_API_KEY to use {preset.name}.")
+        if key and not (key.isascii() and key.isprintable()):
+            raise SetupError(
+                f"{variable}_API_KEY holds characters that no key has. Paste it again."
+            )
+        with self._lock:
+            return self._transports.setdefault(
+                preset.name, HttpTransport(preset.name, base_url, key)
+            )
+
+    def close(self) -> None:
+        for embedded in self._embedded.values():
+            embedded.stop()
+
+    def _own(self, preset: Preset, setting: str, prefix: str = "") -> str | None:
+        return self._environment.get(f"{prefix}{preset.name.upper()}_{setting}", "").strip() or None
+
+    def _hosted(self, name: str) -> Model:
+        provider, slash, model = name.partition("/")
+        if not slash or (preset := PRESETS.get(provider.lower())) is None:
+            known = ", ".join([*PRESETS, LOCAL.name])
+            raise SetupError(f"Write the model {name!r} as provider/model, with one of: {known}.")
+        if not model:
+            raise SetupError(f"Name a model for {provider}: set GLASSDESK_MODEL={provider}/NAME.")
+        transport, api = self.transport(preset), self._api(preset)
+        vendor = model.partition("/")[0] if preset.routes else ""
+        origin = f"{preset.name} {api} {urlsplit(transport.base_url).hostname} {vendor}".strip()
+        window = self._own(preset, "CONTEXT_WINDOW", "GLASSDESK_")
+        if window and not window.isdecimal():
+            raise SetupError(f"GLASSDESK_{provider.upper()}_CONTEXT_WINDOW must be a whole number.")
+        known_window = int(window) if window else preset.context_window
+        return Model(Dialect(preset, api, model, origin), transport, known_window=known_window)
+
+    def _api(self, preset: Preset) -> Api:
+        gateway = preset.name == "openai" and self._own(preset, "BASE_URL")
+        match (self._own(preset, "API", "GLASSDESK_") or "").lower():
+            case "chat":
+                return "chat"
+            case "responses":
+                return "responses"
+            case "":
+                return "chat" if gateway else preset.api
+        raise SetupError(f"GLASSDESK_{preset.name.upper()}_API must be chat or responses.")
+
+    def _find_embedded(self, embedded: EmbeddedModel, wait: float) -> Model | None:
+        try:
+            if embedded.status().stage in ("idle", "failed"):
+                embedded.start()
+            server = embedded.wait(wait)
+        except EmbeddedModelError as error:
+            raise SetupError(str(error)) from error
+        if server is None:
+            return None
+        with self._lock:
+            if server.api_key not in self._models:  # A restarted server has a new key and port.
+                self._models[server.api_key] = Model(
+                    Dialect(LOCAL, "chat", server.model, f"local {server.model}"),
+                    HttpTransport(LOCAL.name, server.base_url, server.api_key),
+                    FREE,
+                    server.context_window,
+                )
+            return self._models[server.api_key]

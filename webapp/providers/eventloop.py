@@ -1,0 +1,22 @@
+"""The process's one background event loop, for provider streams and MCP sessions."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Coroutine
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_loops: dict[int, asyncio.AbstractEventLoop] = {}  # By process: a fork inherits no thread.
+_starting = threading.Lock()
+
+
+def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
+    """Run `work` on the loop, which starts on first use. Cancelling the future cancels it."""
+    with _starting:
+        if (loop := _loops.get(os.getpid())) is None:
+            loop = _loops[os.getpid()] = asyncio.new_event_loop()
+            threading.Thread(target=loop.run_forever, name="event-loop", daemon=True).start()
+    return asyncio.run_coroutine_threadsafe(work, loop)

@@ -1,0 +1,55 @@
+"""Text and JSON that every database and every provider accepts."""
+
+import hashlib
+import json
+from typing import Any
+
+import orjson
+
+
+def clean(text: str) -> str:
+    """Drop NUL, which PostgreSQL refuses, and replace halves of surrogate pairs, as UTF-8 must."""
+    if not text.isascii():
+        text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text.replace("\0", "")
+
+
+def clean_all(value: Any) -> Any:
+    """`clean` every string in a JSON value."""
+    if isinstance(value, str):
+        return clean(value)
+    if isinstance(value, dict):
+        return {clean_all(key): clean_all(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [clean_all(item) for item in value]
+    return value
+
+
+def parse_json(data: bytes) -> Any:
+    """Parse a provider's JSON. orjson refuses the half pairs that a split emoji arrives as."""
+    try:
+        return orjson.loads(data)
+    except orjson.JSONDecodeError:
+        return json.loads(data.decode(errors="replace"))
+
+
+def dump_json(value: Any, *, sort: bool = False) -> bytes:
+    """Compact JSON. orjson refuses half pairs and integers over 64 bits, which tools do return."""
+    try:
+        return orjson.dumps(value, str, orjson.OPT_SORT_KEYS if sort else 0)
+    except orjson.JSONEncodeError:
+        text = json.dumps(
+            value, ensure_ascii=False, separators=(",", ":"), default=str, sort_keys=sort
+        )
+        return clean(text).encode()
+
+
+def checksum(value: Any) -> str:
+    """The SHA-256 of a value's canonical JSON, in which the order of keys does not count."""
+    return hashlib.sha256(dump_json(value, sort=True)).hexdigest()
+
+
+def estimate_tokens(text: str) -> int:
+    """About four bytes a token: close for English and code, and for Chinese at three a sign."""
+    size = len(text) if text.isascii() else len(text.encode(errors="replace"))
+    return (size + 3) // 4
