@@ -1,0 +1,367 @@
+"""The first schema."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+INTEGER = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
+
+def upgrade() -> None:
+    op.create_table(
+        "agent_memories",
+        sa.Column("id", INTEGER, nullable=False),
+        sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.Column("subject_type", sa.Text(), nullable=False),
+        sa.Column("subject_id", sa.Text(), nullable=False),
+        sa.Column("scope", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_agent_memories"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(
+        "ix_agent_memories_subject_type_subject_id_scope",
+        "agent_memories",
+        ["subject_type", "subject_id", "scope"],
+        unique=True,
+    )
+    op.create_table(
+        "blobs",
+        sa.Column("checksum", sa.Text(), nullable=False),
+        sa.Column("content", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("checksum", name="pk_blobs"),
+    )
+    op.create_table(
+        "users",
+        sa.Column("id", INTEGER, nullable=False),
+        sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("name_key", sa.Text(), nullable=False),
+        sa.Column("password_hash", sa.Text()),
+        sa.Column("is_admin", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_users"),
+        sa.UniqueConstraint("name_key", name="uq_users_name_key"),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "agent_contexts",
+        sa.Column("id", INTEGER, nullable=False),
+        sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.Column("updated_at", sa.BigInteger(), nullable=False),
+        sa.Column("owner_id", INTEGER),
+        sa.Column("contextable_type", sa.Text()),
+        sa.Column("contextable_id", sa.Text()),
+        sa.Column("agent_name", sa.Text(), nullable=False),
+        sa.Column("agent", sa.Text(), nullable=False),
+        sa.Column("action_name", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("thread_key", sa.Text()),
+        sa.Column("is_chat", sa.Boolean(), nullable=False),
+        sa.Column("title", sa.Text(), nullable=False),
+        sa.Column("trace_id", sa.Text()),
+        sa.Column("leaf_id", INTEGER),
+        sa.Column("message_count", INTEGER, nullable=False),
+        sa.ForeignKeyConstraint(
+            ["owner_id"], ["users.id"], name="fk_agent_contexts_owner_id", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_agent_contexts"),
+        sa.UniqueConstraint("thread_key", name="uq_agent_contexts_thread_key"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(
+        "ix_agent_contexts_contextable_type_contextable_id",
+        "agent_contexts",
+        ["contextable_type", "contextable_id"],
+    )
+    op.create_index(
+        "ix_agent_contexts_owner_id_updated_at", "agent_contexts", ["owner_id", "updated_at"]
+    )
+    op.create_index("ix_agent_contexts_updated_at", "agent_contexts", ["updated_at"])
+    op.create_table(
+        "agent_memory_entries",
+        sa.Column("id", INTEGER, nullable=False),
+        sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.Column("memory_id", INTEGER, nullable=False),
+        sa.Column("category", sa.Text()),
+        sa.Column("source_agent", sa.Text()),
+        sa.Column("content", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["memory_id"],
+            ["agent_memories.id"],
+            name="fk_agent_memory_entries_memory_id",
+            ondelete="CASCADE",
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_agent_memory_entries"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("ix_agent_memory_entries_memory_id", "agent_memory_entries", ["memory_id"])
+    op.create_table(
+        "ledger",
+        sa.Column("id", INTEGER, nullable=False),
+        sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.Column("owner_id", INTEGER),
+        sa.Column("context_id", INTEGER),
+        sa.Column("turn_id", INTEGER, nullable=False),
+        sa.Column("run_id", INTEGER, nullable=False),
+        sa.Column("trace_id", sa.Text(), nullable=False),
+        sa.Column("agent", sa.Text(), nullable=False),
+        sa.Column("version", sa.Text()),
+        sa.Column("provider", sa.Text(), nullable=False),
+        sa.Column("model", sa.Text(), nullable=False),
+        sa.Column("purpose", sa.Text(), nullable=False),
+        sa.Column("tool", sa.Text()),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("duration_ms", INTEGER),
+        sa.Column("first_token_ms", INTEGER),
+        sa.Column("cost_nano", INTEGER),
+        sa.Column("cost_source", sa.Text(), nullable=False),
+        sa.Column("input_rate", sa.Text()),
+        sa.Column("cached_rate", sa.Text()),
+        sa.Column("cache_write_rate", sa.Text()),
+        sa.Column("output_rate", sa.Text()),
+        sa.Column("input_tokens", INTEGER, nullable=False),
+        sa.Column("cached_tokens", INTEGER, nullable=False),
+        sa.Column("cache_write_tokens", INTEGER, nullable=False),
+        sa.Column("output_tokens", INTEGER, nullable=False),
+        sa.Column("reasoning_tokens", INTEGER, nullable=False),
+        sa.ForeignKeyConstraint(
+            ["owner_id"], ["users.id"], name="fk_ledger_owner_id", ondelete="SET NULL"
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_ledger"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("ix_ledger_context_id", "ledger", ["context_id"])
+    op.create_index("ix_ledger_created_at", "ledger", ["created_at"])
+    op.create_index("ix_ledger_owner_id_created_at", "ledger", ["owner_id", "created_at"])
+    op.create_index("ix_ledger_turn_id", "ledger", ["turn_id"])
+    op.create_table(
+        "sign_ins",
+        sa.Column("id", INTEGER, nullable=False),
+        sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.Column("user_id", INTEGER, nullable=False),
+        sa.Column("token_hash", sa.Text(), nullable=False),
+        sa.Column("expires_at", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["user_id"], ["users.id"], name="fk_sign_ins_user_id", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_sign_ins"),
+        sa.UniqueConstraint("token_hash", name="uq_sign_ins_token_hash"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("ix_sign_ins_user_id", "sign_ins", ["user_id"])
+    op.create_table(
+        "agent_messages",
+        sa.Column("id", INTEGER, nullable=False),
+        sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.Column("context_id", INTEGER, nullable=False),
+        sa.Column("seq", INTEGER, nullable=False),
+        sa.Column("parent_id", INTEGER),
+        sa.Column("run_id", INTEGER),
+        sa.Column("generation_id", INTEGER),
+        sa.Column("role", sa.Text(), nullable=False),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("tool_call_id", sa.Text()),
+        sa.Column("tool_name", sa.Text()),
+        sa.Column("duration_ms", INTEGER),
+        sa.Column("tool_arguments", sa.JSON()),
+        sa.Column("tool_calls", sa.JSON()),
+        sa.Column("details", sa.JSON()),
+        sa.Column("replay", sa.JSON()),
+        sa.Column("content", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["context_id"],
+            ["agent_contexts.id"],
+            name="fk_agent_messages_context_id",
+            ondelete="CASCADE",
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_agent_messages"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(
+        "ix_agent_messages_context_id_seq", "agent_messages", ["context_id", "seq"], unique=True
+    )
+    op.create_table(
+        "agent_runs",
+        sa.Column("id", INTEGER, nullable=False),
+        sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.Column("owner_id", INTEGER),
+        sa.Column("context_id", INTEGER),
+        sa.Column("in_chat", sa.Boolean(), nullable=False),
+        sa.Column("turn_id", INTEGER),
+        sa.Column("parent_span_id", INTEGER),
+        sa.Column("runnable_type", sa.Text()),
+        sa.Column("runnable_id", sa.Text()),
+        sa.Column("agent_name", sa.Text(), nullable=False),
+        sa.Column("agent", sa.Text(), nullable=False),
+        sa.Column("action_name", sa.Text(), nullable=False),
+        sa.Column("model", sa.Text()),
+        sa.Column("trace_id", sa.Text(), nullable=False),
+        sa.Column("instructions_digest", sa.Text()),
+        sa.Column("version_digest", sa.Text()),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("error_kind", sa.Text()),
+        sa.Column("started_at", sa.BigInteger()),
+        sa.Column("finished_at", sa.BigInteger()),
+        sa.Column("first_token_ms", INTEGER),
+        sa.Column("lease_expires_at", sa.BigInteger()),
+        sa.Column("stop_requested", sa.Boolean(), nullable=False),
+        sa.Column("input_tokens", INTEGER, nullable=False),
+        sa.Column("output_tokens", INTEGER, nullable=False),
+        sa.Column("cost_nano", INTEGER, nullable=False),
+        sa.Column("generation_count", INTEGER, nullable=False),
+        sa.Column("unpriced_count", INTEGER, nullable=False),
+        sa.Column("estimated_count", INTEGER, nullable=False),
+        sa.Column("client_id", sa.Text()),
+        sa.Column("stream_id", sa.Text()),
+        sa.Column("question_id", INTEGER),
+        sa.Column("leaf_id", INTEGER),
+        sa.Column("seq", INTEGER, nullable=False),
+        sa.Column("notices", sa.JSON()),
+        sa.Column("error", sa.Text()),
+        sa.Column("input_prompt", sa.Text()),
+        sa.Column("input_params", sa.JSON()),
+        sa.Column("output", sa.Text()),
+        sa.Column("partial", sa.JSON()),
+        sa.Column("paused", sa.JSON()),
+        sa.ForeignKeyConstraint(
+            ["context_id"],
+            ["agent_contexts.id"],
+            name="fk_agent_runs_context_id",
+            ondelete="CASCADE",
+        ),
+        sa.ForeignKeyConstraint(
+            ["owner_id"], ["users.id"], name="fk_agent_runs_owner_id", ondelete="CASCADE"
+        ),
+        sa.ForeignKeyConstraint(
+            ["turn_id"], ["agent_runs.id"], name="fk_agent_runs_turn_id", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_agent_runs"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("ix_agent_runs_context_id", "agent_runs", ["context_id"])
+    op.create_index("ix_agent_runs_created_at", "agent_runs", ["created_at"])
+    op.create_index(
+        "ix_agent_runs_one_per_chat",
+        "agent_runs",
+        ["context_id"],
+        unique=True,
+        sqlite_where=sa.text("in_chat AND status IN ('running', 'waiting')"),
+        postgresql_where=sa.text("in_chat AND status IN ('running', 'waiting')"),
+    )
+    op.create_index(
+        "ix_agent_runs_owner_id_client_id", "agent_runs", ["owner_id", "client_id"], unique=True
+    )
+    op.create_index("ix_agent_runs_owner_id_created_at", "agent_runs", ["owner_id", "created_at"])
+    op.create_index("ix_agent_runs_trace_id", "agent_runs", ["trace_id"])
+    op.create_index("ix_agent_runs_turn_id", "agent_runs", ["turn_id"])
+    op.create_index(
+        "ix_agent_runs_unfinished",
+        "agent_runs",
+        ["status"],
+        sqlite_where=sa.text("finished_at IS NULL"),
+        postgresql_where=sa.text("finished_at IS NULL"),
+    )
+    op.create_table(
+        "agent_generations",
+        sa.Column("id", INTEGER, nullable=False),
+        sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.Column("context_id", INTEGER),
+        sa.Column("run_id", INTEGER, nullable=False),
+        sa.Column("ledger_id", INTEGER, nullable=False),
+        sa.Column("trace_id", sa.Text(), nullable=False),
+        sa.Column("purpose", sa.Text(), nullable=False),
+        sa.Column("provider", sa.Text(), nullable=False),
+        sa.Column("model", sa.Text(), nullable=False),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("finish_reason", sa.Text()),
+        sa.Column("duration_ms", INTEGER),
+        sa.Column("summarises", INTEGER),
+        sa.Column("error", sa.Text()),
+        sa.Column("provenance", sa.JSON(), nullable=False),
+        sa.Column("request", sa.JSON(), nullable=False),
+        sa.Column("tool_calls", sa.JSON()),
+        sa.Column("reasoning_metadata", sa.JSON()),
+        sa.Column("reasoning_content", sa.Text()),
+        sa.Column("content", sa.Text()),
+        sa.Column("raw_response", sa.JSON()),
+        sa.Column("input_tokens", INTEGER, nullable=False),
+        sa.Column("cached_tokens", INTEGER, nullable=False),
+        sa.Column("cache_write_tokens", INTEGER, nullable=False),
+        sa.Column("output_tokens", INTEGER, nullable=False),
+        sa.Column("reasoning_tokens", INTEGER, nullable=False),
+        sa.ForeignKeyConstraint(
+            ["context_id"],
+            ["agent_contexts.id"],
+            name="fk_agent_generations_context_id",
+            ondelete="CASCADE",
+        ),
+        sa.ForeignKeyConstraint(
+            ["run_id"], ["agent_runs.id"], name="fk_agent_generations_run_id", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_agent_generations"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("ix_agent_generations_context_id", "agent_generations", ["context_id"])
+    op.create_index("ix_agent_generations_run_id", "agent_generations", ["run_id"])
+    op.create_index("ix_agent_generations_trace_id", "agent_generations", ["trace_id"])
+    op.create_table(
+        "approvals",
+        sa.Column("id", INTEGER, nullable=False),
+        sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.Column("run_id", INTEGER, nullable=False),
+        sa.Column("span_id", INTEGER, nullable=False),
+        sa.Column("call_id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("arguments", sa.JSON(), nullable=False),
+        sa.Column("allowed", sa.Boolean()),
+        sa.Column("decided_at", sa.BigInteger()),
+        sa.Column("decided_by", INTEGER),
+        sa.ForeignKeyConstraint(
+            ["decided_by"], ["users.id"], name="fk_approvals_decided_by", ondelete="SET NULL"
+        ),
+        sa.ForeignKeyConstraint(
+            ["run_id"], ["agent_runs.id"], name="fk_approvals_run_id", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_approvals"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("ix_approvals_run_id", "approvals", ["run_id"])
+    op.create_table(
+        "spans",
+        sa.Column("id", INTEGER, nullable=False),
+        sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.Column("run_id", INTEGER, nullable=False),
+        sa.Column("trace_id", sa.Text(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("label", sa.Text(), nullable=False),
+        sa.Column("eid", sa.Text()),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("by_hand", sa.Boolean(), nullable=False),
+        sa.Column("duration_ms", sa.Double()),
+        sa.Column("ledger_id", INTEGER),
+        sa.Column("message_id", INTEGER),
+        sa.Column("cached", sa.Boolean(), nullable=False),
+        sa.Column("attributes", sa.JSON()),
+        sa.Column("detail", sa.Text()),
+        sa.Column("outcome", sa.Text()),
+        sa.ForeignKeyConstraint(
+            ["run_id"], ["agent_runs.id"], name="fk_spans_run_id", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_spans"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("ix_spans_run_id", "spans", ["run_id"])
+    op.create_table(
+        "tool_cache",
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("expires_at", sa.BigInteger(), nullable=False),
+        sa.Column("run_id", INTEGER),
+        sa.Column("value", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["run_id"], ["agent_runs.id"], name="fk_tool_cache_run_id", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("key", name="pk_tool_cache"),
+    )
+    op.create_index("ix_tool_cache_expires_at", "tool_cache", ["expires_at"])
+    op.create_index("ix_tool_cache_run_id", "tool_cache", ["run_id"])

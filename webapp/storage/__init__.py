@@ -1,0 +1,35 @@
+"""Models, the database that holds them, and the ledger. Importing this registers every table."""
+
+from webapp.storage.base import Base, Record
+from webapp.storage.blobs import Blob
+from webapp.storage.cache_entries import CacheEntry
+from webapp.storage.contexts import AgentContext, ContextBase
+from webapp.storage.generations import AgentGeneration, GenerationBase, Reasonable
+from webapp.storage.ledger import LedgerEntry
+from webapp.storage.memories import AgentMemory, MemoryEntry
+from webapp.storage.messages import AgentMessage, MessageBase
+from webapp.storage.runs import AgentRun, Approval
+from webapp.storage.spans import Span
+from webapp.storage.users import SignIn, User
+
+__all__ = [
+    "AgentContext",
+    "AgentGeneration",
+    "AgentMemory",
+    "AgentMessage",
+    "AgentRun",
+    "Approval",
+    "Base",
+    "Blob",
+    "CacheEntry",
+    "ContextBase",
+    "GenerationBase",
+    "LedgerEntry",
+    "MemoryEntry",
+    "MessageBase",
+    "Reasonable",
+    "Record",
+    "SignIn",
+    "Span",
+    "User",
+]

@@ -1,0 +1,63 @@
+"""Column types that behave the same on every database."""
+
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+
+from sqlalchemy import JSON, BigInteger, Dialect, Integer, Text, TypeDecorator
+
+from webapp.providers.text import clean
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+NANO = 1_000_000_000
+MAX_ID = 2**63 - 1
+
+# SQLite counts up only a column that is declared INTEGER, which there has 64 bits too.
+Id = BigInteger().with_variant(Integer, "sqlite")
+Document = JSON(none_as_null=True)
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def to_nano(dollars: Decimal) -> int:
+    return round(dollars * NANO)
+
+
+def to_dollars(nano: int) -> Decimal:
+    return Decimal(nano) / NANO
+
+
+class Instant(TypeDecorator[datetime]):
+    """An aware time, stored as microseconds since 1970: compact, and quick to scan by range."""
+
+    impl = BigInteger
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> int | None:
+        return None if value is None else (value - _EPOCH) // _MICROSECOND
+
+    def process_result_value(self, value: int | None, dialect: Dialect) -> datetime | None:
+        return None if value is None else _EPOCH + value * _MICROSECOND
+
+
+class CleanText(TypeDecorator[str]):
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and clean(value)
+
+
+class Exact(TypeDecorator[Decimal]):
+    """A decimal kept as its digits, since SQLite would round it to a float."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: Decimal | None, dialect: Dialect) -> str | None:
+        return None if value is None else f"{value:f}"
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> Decimal | None:
+        return None if value is None else Decimal(value)

@@ -1,0 +1,172 @@
+"""The engine, short reads, and writes that share a commit under load."""
+
+import json
+import sqlite3
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, cast
+
+from sqlalchemy import Connection, Engine, event
+from sqlalchemy.orm import Session
+
+from webapp.providers.text import dump_json
+
+T = TypeVar("T")
+BUSY_SECONDS = 30
+
+
+def engine_options(url: str) -> dict[str, Any]:
+    options: dict[str, Any] = {
+        "json_serializer": lambda value: dump_json(value).decode(),
+        "json_deserializer": json.loads,
+        "pool_size": 16,
+        "max_overflow": 64,
+        "pool_use_lifo": True,
+        "hide_parameters": True,  # An error in a log must not quote someone's message.
+    }
+    if url.startswith("sqlite"):
+        # The driver then reads without a transaction, and takes the write lock before a change.
+        options["connect_args"] = {"timeout": BUSY_SECONDS, "isolation_level": "IMMEDIATE"}
+        return options
+    return options | {"pool_pre_ping": True}
+
+
+def _set_up_sqlite(connection: sqlite3.Connection, _: object) -> None:
+    for pragma in ("synchronous=FULL", "foreign_keys=ON", "secure_delete=FAST"):
+        connection.execute(f"PRAGMA {pragma}")
+
+
+@dataclass(slots=True)
+class _Write:
+    job: Callable[[Connection], Any]
+    turn: threading.Lock = field(default_factory=threading.Lock)
+    finished: bool = False
+    result: Any = None
+    error: BaseException | None = None
+
+
+class Database:
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.is_sqlite = engine.dialect.name == "sqlite"
+        self._waiting: deque[_Write] = deque()
+        self._queueing = threading.Lock()
+        self._writing = False
+        if self.is_sqlite:
+            event.listen(engine, "connect", _set_up_sqlite)
+
+    def read(self) -> Connection:
+        """A connection for a `with` block."""
+        return self.engine.connect()
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Connection]:
+        """A connection whose reads all see the same moment."""
+        with self.engine.connect() as connection:
+            if self.is_sqlite:
+                self._sqlite(connection).execute("BEGIN")
+            else:
+                connection.execution_options(isolation_level="REPEATABLE READ")
+            yield connection
+
+    def session(self, connection: Connection | None = None) -> Session:
+        """A session whose records stay usable after it closes."""
+        return Session(connection or self.engine, expire_on_commit=False)
+
+    @contextmanager
+    def transaction(self) -> Iterator[Connection]:
+        with self.engine.begin() as connection:
+            if self.is_sqlite:
+                self._sqlite(connection).execute("BEGIN IMMEDIATE")
+            yield connection
+
+    def write(self, job: Callable[[Connection], T]) -> T:
+        """Run `job` in a transaction, and return once it is committed.
+
+        SQLite has one writer and each commit waits for the disk, so whoever is first in line runs
+        every waiting job in one transaction. A job may therefore run on another thread, and must
+        use only the connection that it is given.
+        """
+        if not self.is_sqlite:
+            with self.transaction() as connection:
+                return job(connection)
+        mine = _Write(job)
+        mine.turn.acquire()
+        with self._queueing:
+            self._waiting.append(mine)
+            must_wait, self._writing = self._writing, True
+        if must_wait:
+            self._wait(mine)
+        if not mine.finished:
+            self._lead()
+        if mine.error:
+            raise mine.error
+        return cast("T", mine.result)
+
+    def _wait(self, mine: _Write) -> None:
+        try:
+            mine.turn.acquire()
+        except KeyboardInterrupt:  # Leaving the line would strand everyone behind.
+            mine.turn.acquire()
+            if not mine.finished:
+                self._lead()
+            raise
+
+    def _lead(self) -> None:
+        with self._queueing:
+            batch = list(self._waiting)
+            self._waiting.clear()
+        try:
+            with self.transaction() as connection:
+                if len(batch) == 1:
+                    batch[0].result = batch[0].job(connection)
+                else:
+                    for write in batch:
+                        self._run_apart(write, connection)
+        except BaseException as error:
+            for write in batch:
+                write.error = write.error or error
+        finally:
+            for write in batch:
+                write.finished = True
+                write.turn.release()
+            with self._queueing:
+                self._writing = bool(self._waiting)
+                if self._waiting:
+                    self._waiting[0].turn.release()
+
+    def _run_apart(self, write: _Write, connection: Connection) -> None:
+        driver = self._sqlite(connection)
+        driver.execute("SAVEPOINT job")
+        try:
+            write.result = write.job(connection)
+        except Exception as error:
+            write.error = error
+            if not driver.in_transaction:  # A full disk undoes the whole transaction.
+                raise
+            driver.execute("ROLLBACK TO job")
+
+    @staticmethod
+    def _sqlite(connection: Connection) -> sqlite3.Connection:
+        return cast("sqlite3.Connection", connection.connection.driver_connection)
+
+
+class _Current:
+    """The process's database. The library sets `open_default`, for scripts that name none."""
+
+    database: Database | None = None
+    open_default: Callable[[], object] | None = None
+
+
+current = _Current()
+
+
+def database() -> Database:
+    if current.database is None and current.open_default:
+        current.open_default()
+    if current.database is None:
+        raise RuntimeError("No database is open. Call webapp.agentlib.configure() first.")
+    return current.database

@@ -1,0 +1,272 @@
+"""Runs: one row for each turn, or for any other work that a caller wants on record."""
+
+from __future__ import annotations
+
+import functools
+import secrets
+from datetime import datetime
+from decimal import Decimal
+from typing import Any, Self
+
+from sqlalchemy import (
+    Connection,
+    ForeignKey,
+    Index,
+    Update,
+    bindparam,
+    case,
+    func,
+    or_,
+    select,
+    text,
+)
+from sqlalchemy.orm import Mapped, mapped_column
+
+from webapp.storage import cohorts
+from webapp.storage.base import Json, Record, record_key, slug_of
+from webapp.storage.columns import Document, Id, now, to_dollars
+from webapp.storage.database import database
+from webapp.storage.ledger import LedgerEntry
+from webapp.storage.query import Query
+from webapp.storage.spans import Span, event_detail
+
+UNFINISHED = ("pending", "running", "waiting")
+FINISHED = ("complete", "failed", "cancelled", "interrupted")
+_HOLDS_ITS_CHAT = text("in_chat AND status IN ('running', 'waiting')")
+_IS_UNFINISHED = text("finished_at IS NULL")
+
+
+def new_trace_id() -> str:
+    return secrets.token_hex(16)
+
+
+class RunQuery(Query["AgentRun"]):
+    def for_agent(self, name: str) -> Self:
+        """By class name or by slug."""
+        return self.where(or_(AgentRun.agent_name == name, AgentRun.agent == name))
+
+    def for_action(self, name: str) -> Self:
+        return self.where(action_name=name)
+
+    def for_runnable(self, subject: object) -> Self:
+        kind, key = record_key(subject)
+        return self.where(runnable_type=kind, runnable_id=key)
+
+    def with_status(self, *statuses: str) -> Self:
+        return self.where(AgentRun.status.in_(statuses))
+
+    def with_trace(self, trace_id: str) -> Self:
+        return self.where(trace_id=trace_id)
+
+    def in_cohort(self, digest: str) -> Self:
+        return self.where(instructions_digest=digest)
+
+
+class AgentRun(Record):
+    owner_id: Mapped[int | None] = mapped_column(ForeignKey("users.id", ondelete="CASCADE"))
+    context_id: Mapped[int | None] = mapped_column(
+        ForeignKey("agent_contexts.id", ondelete="CASCADE"), index=True
+    )
+    in_chat: Mapped[bool] = mapped_column(default=False)
+    # For an agent that ran as a tool: the outermost run, and the span of the call.
+    turn_id: Mapped[int | None] = mapped_column(
+        ForeignKey("agent_runs.id", ondelete="CASCADE"), index=True
+    )
+    parent_span_id: Mapped[int | None]
+    runnable_type: Mapped[str | None]
+    runnable_id: Mapped[str | None]
+    agent_name: Mapped[str]
+    agent: Mapped[str]  # Its slug.
+    action_name: Mapped[str]
+    model: Mapped[str | None]
+    trace_id: Mapped[str] = mapped_column(default=new_trace_id, index=True)
+    instructions_digest: Mapped[str | None]
+    version_digest: Mapped[str | None]
+
+    status: Mapped[str] = mapped_column(default="pending")
+    error_kind: Mapped[str | None]
+    started_at: Mapped[datetime | None]
+    finished_at: Mapped[datetime | None]
+    first_token_ms: Mapped[int | None]
+    lease_expires_at: Mapped[datetime | None]
+    stop_requested: Mapped[bool] = mapped_column(default=False)
+
+    # Sums of the ledger's rows, kept here so that lists need not add them up.
+    input_tokens: Mapped[int] = mapped_column(default=0)
+    output_tokens: Mapped[int] = mapped_column(default=0)
+    cost_nano: Mapped[int] = mapped_column(default=0)
+    generation_count: Mapped[int] = mapped_column(default=0)
+    unpriced_count: Mapped[int] = mapped_column(default=0)
+    estimated_count: Mapped[int] = mapped_column(default=0)
+
+    client_id: Mapped[str | None]  # Set when a browser sent it. Sending it again changes nothing.
+    stream_id: Mapped[str | None]
+    question_id: Mapped[int | None]
+    leaf_id: Mapped[int | None]  # The last message of this turn.
+    seq: Mapped[int] = mapped_column(default=0)  # The last event that the stored state includes.
+    notices: Mapped[list[str] | None] = mapped_column(Document)
+    error: Mapped[str | None]
+    input_prompt: Mapped[str | None]
+    input_params: Mapped[Json | None] = mapped_column(Document)
+    output: Mapped[str | None]
+    partial: Mapped[Json | None] = mapped_column(Document)  # What is streaming, as of `seq`.
+    paused: Mapped[Json | None] = mapped_column(Document, deferred=True, deferred_raiseload=True)
+
+    @classmethod
+    def indexes(cls) -> tuple[Any, ...]:
+        return (
+            Index(None, "created_at"),
+            Index(None, "owner_id", "created_at"),
+            Index(None, "owner_id", "client_id", unique=True),
+            Index(
+                "ix_agent_runs_unfinished",
+                "status",
+                sqlite_where=_IS_UNFINISHED,
+                postgresql_where=_IS_UNFINISHED,
+            ),
+            Index(
+                "ix_agent_runs_one_per_chat",
+                "context_id",
+                unique=True,
+                sqlite_where=_HOLDS_ITS_CHAT,
+                postgresql_where=_HOLDS_ITS_CHAT,
+            ),
+        )
+
+    @classmethod
+    def select(cls) -> RunQuery:  # type: ignore[override]
+        return RunQuery(cls)
+
+    @classmethod
+    def with_trace(cls, trace_id: str) -> RunQuery:
+        return cls.select().with_trace(trace_id)
+
+    @classmethod
+    def create(
+        cls,
+        agent_name: str,
+        action_name: str = "",
+        *,
+        runnable: object = None,
+        instructions: str | None = None,
+        **columns: Any,
+    ) -> AgentRun:
+        """A pending run, for work that does not go through an agent's action."""
+        if runnable is not None:
+            columns["runnable_type"], columns["runnable_id"] = record_key(runnable)
+        digest = cohorts.instructions_digest(instructions)
+        columns = {"agent": slug_of(agent_name), "instructions_digest": digest, **columns}
+        return cls(agent_name=agent_name, action_name=action_name, **columns).save().reload()
+
+    def start(self) -> bool:
+        return self._move(("pending",), status="running", started_at=now())
+
+    def complete(self, output: str | None = None, **columns: Any) -> bool:
+        return self._finish("complete", output=output, **columns)
+
+    def fail(self, error: str | BaseException) -> bool:
+        return self._finish("failed", error=str(error))
+
+    def cancel(self) -> bool:
+        """False if the run had already finished. A turn that is running stops within a second."""
+        return self._finish("cancelled", stop_requested=True)
+
+    def _finish(self, status: str, **columns: Any) -> bool:
+        return self._move(UNFINISHED, status=status, finished_at=now(), paused=None, **columns)
+
+    def _move(self, allowed: tuple[str, ...], **columns: Any) -> bool:
+        change = self.__table__.update().where(AgentRun.id == self.id, AgentRun.status.in_(allowed))
+        moved = database().write(lambda connection: connection.execute(change, columns).rowcount)
+        self.reload()
+        return bool(moved)
+
+    def append_event(
+        self,
+        kind: str,
+        label: str,
+        eid: str | None = None,
+        status: str = "done",
+        detail: str | None = None,
+        duration_ms: float | None = None,
+    ) -> None:
+        """Add to `events`. One `eid` pairs a `started` event with its `done` or `error`."""
+        if status not in ("started", "done", "error"):
+            raise ValueError(f"An event's status is started, done or error, not {status!r}.")
+        Span(
+            run_id=self.id,
+            trace_id=self.trace_id,
+            kind=kind,
+            label=label,
+            eid=eid,
+            status=status,
+            by_hand=True,
+            detail=event_detail(detail),
+            duration_ms=duration_ms,
+        ).save()
+
+    @property
+    def events(self) -> list[Json]:
+        return [event for span in Span.select().where(run_id=self.id) for event in span.events()]
+
+    @property
+    def finished(self) -> bool:
+        return self.status in FINISHED
+
+    @property
+    def duration_ms(self) -> int | None:
+        """So far, if it is still running."""
+        if self.started_at is None:
+            return None
+        elapsed = (self.finished_at or now()) - self.started_at
+        return max(0, round(elapsed.total_seconds() * 1000))
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    @property
+    def cost(self) -> Decimal | None:
+        """Dollars, nested agents included, or `None` if any of its calls has no price."""
+        return None if self.unpriced_count else to_dollars(self.cost_nano)
+
+    @property
+    def codename(self) -> str | None:
+        return cohorts.codename(self.instructions_digest)
+
+
+class Approval(Record):
+    """A tool call that waits for a person. `allowed` is `None` until they decide."""
+
+    run_id: Mapped[int] = mapped_column(ForeignKey("agent_runs.id", ondelete="CASCADE"), index=True)
+    span_id: Mapped[int]
+    call_id: Mapped[str]
+    name: Mapped[str]
+    arguments: Mapped[Json] = mapped_column(Document)
+    allowed: Mapped[bool | None]
+    decided_at: Mapped[datetime | None]
+    decided_by: Mapped[int | None] = mapped_column(ForeignKey("users.id", ondelete="SET NULL"))
+
+
+@functools.cache
+def _totals(nested: bool) -> Update:
+    entry = LedgerEntry
+    sums = select(
+        bindparam("run", type_=Id).label("id"),
+        func.coalesce(func.sum(entry.input_tokens), 0).label("input_tokens"),
+        func.coalesce(func.sum(entry.output_tokens), 0).label("output_tokens"),
+        func.coalesce(func.sum(entry.cost_nano), 0).label("cost_nano"),
+        func.count().label("generation_count"),
+        func.count(case((entry.cost_source == "unknown", 1))).label("unpriced_count"),
+        func.count(case((entry.cost_source == "estimated", 1))).label("estimated_count"),
+    ).where(entry.turn_id == bindparam("turn"))
+    found = (sums.where(entry.run_id == bindparam("run")) if nested else sums).subquery()
+    runs = AgentRun.__table__
+    joined = runs.update().where(runs.c.id == bindparam("run"), runs.c.id == found.c.id)
+    return joined.values({column.name: column for column in found.c if column.name != "id"})
+
+
+def refresh_totals(connection: Connection, run_id: int, turn_id: int) -> None:
+    """Add up the ledger again for a run and, if it is nested, for its turn."""
+    connection.execute(_totals(False), {"run": turn_id, "turn": turn_id})
+    if run_id != turn_id:
+        connection.execute(_totals(True), {"run": run_id, "turn": turn_id})

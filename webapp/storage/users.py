@@ -1,0 +1,67 @@
+"""People, and the browsers in which they are signed in."""
+
+from __future__ import annotations
+
+import unicodedata
+from datetime import datetime
+
+from sqlalchemy import ForeignKey
+from sqlalchemy.exc import IntegrityError
+from sqlalchemy.orm import Mapped, mapped_column
+from werkzeug.security import generate_password_hash
+
+from webapp.storage.base import Record
+
+MAX_NAME = 100
+MIN_PASSWORD = 8
+MAX_PASSWORD = 1024
+
+
+class AccountError(ValueError):
+    """A name or a password that cannot be used. The message says why."""
+
+
+def name_key(name: str) -> str:
+    """Names that look the same are the same."""
+    return unicodedata.normalize("NFKC", name).strip().casefold()
+
+
+def hash_password(password: str) -> str:
+    if not MIN_PASSWORD <= len(password) <= MAX_PASSWORD:
+        raise AccountError(f"A password needs {MIN_PASSWORD} to {MAX_PASSWORD:,} characters.")
+    return generate_password_hash(password)
+
+
+class User(Record):
+    name: Mapped[str]
+    name_key: Mapped[str] = mapped_column(unique=True)
+    password_hash: Mapped[str | None]  # None for someone who never signs in.
+    is_admin: Mapped[bool] = mapped_column(default=False)
+
+    @classmethod
+    def build(cls, name: str, password: str | None = None, *, admin: bool = False) -> User:
+        """A checked user that is not saved yet."""
+        name = name.strip()
+        if not 0 < len(name) <= MAX_NAME or not name.isprintable():
+            raise AccountError(f"A name needs 1 to {MAX_NAME} printable characters.")
+        hashed = None if password is None else hash_password(password)
+        return cls(name=name, name_key=name_key(name), password_hash=hashed, is_admin=admin)
+
+    @classmethod
+    def create(cls, name: str, password: str | None = None, *, admin: bool = False) -> User:
+        try:
+            return cls.build(name, password, admin=admin).save()
+        except IntegrityError:
+            raise AccountError(f"There is already a user named {name.strip()}.") from None
+
+    @classmethod
+    def named(cls, name: str) -> User | None:
+        return cls.select().where(name_key=name_key(name)).first()
+
+
+class SignIn(Record):
+    """One browser's sign-in. Deleting the row ends it, whoever holds a copy of the cookie."""
+
+    user_id: Mapped[int] = mapped_column(ForeignKey("users.id", ondelete="CASCADE"), index=True)
+    token_hash: Mapped[str] = mapped_column(unique=True)
+    expires_at: Mapped[datetime]
