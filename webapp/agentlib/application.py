@@ -1,0 +1,155 @@
+"""The bare agent: actions that return prompts."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar, cast, overload
+
+from pydantic import BaseModel
+
+from webapp.agentlib.base import AgentBase
+from webapp.agentlib.cache import jsonable
+from webapp.agentlib.environment import environment
+from webapp.agentlib.errors import DeclarationError
+from webapp.agentlib.instructions import Template
+from webapp.agentlib.opening import resumed_plan
+from webapp.agentlib.plan import Plan
+from webapp.agentlib.prompt import Prompt
+from webapp.agentlib.tool_schemas import normalized
+from webapp.providers.catalog import qualified
+from webapp.providers.exchange import Json, Options
+from webapp.providers.text import clean, clean_all
+
+A = TypeVar("A", bound=Callable[..., Prompt[Any]])
+M = TypeVar("M", bound=BaseModel)
+MAX_TRACE_ID = 200
+
+
+def action(method: A) -> A:
+    """Mark a method that returns a prompt. Each action keeps its own thread."""
+    signature = inspect.signature(method)
+
+    @functools.wraps(method)
+    def run(agent: AgentBase, /, *args: Any, **kwargs: Any) -> Prompt[Any]:
+        agent._action = method.__name__
+        prompt = method(agent, *args, **kwargs)
+        if not isinstance(prompt, Prompt):
+            raise DeclarationError(
+                f"{method.__qualname__} must end with `return self.prompt(...)`."
+            )
+        _, *given = signature.bind(agent, *args, **kwargs).arguments.items()
+        # The message is stored as the run's input already.
+        params = {name: value for name, value in given if value != prompt.plan.message}
+        prompt.plan.params = jsonable(clean_all(params))
+        return prompt
+
+    vars(run)["__action__"] = True
+    return cast("A", run)
+
+
+class ApplicationAgent(AgentBase):
+    @overload
+    def prompt(
+        self,
+        message: str | None = None,
+        *,
+        history: Sequence[Json] = (),
+        tools: Sequence[Mapping[str, Any]] = (),
+        instructions: str | None = None,
+        model: str | None = None,
+        tool_choice: str | None = None,
+        output: None = None,
+        trace_id: str | None = None,
+    ) -> Prompt[str]: ...
+    @overload
+    def prompt(
+        self,
+        message: str | None = None,
+        *,
+        history: Sequence[Json] = (),
+        tools: Sequence[Mapping[str, Any]] = (),
+        instructions: str | None = None,
+        model: str | None = None,
+        tool_choice: str | None = None,
+        output: type[M],
+        trace_id: str | None = None,
+    ) -> Prompt[M]: ...
+    def prompt(
+        self,
+        message: str | None = None,
+        *,
+        history: Sequence[Json] = (),
+        tools: Sequence[Mapping[str, Any]] = (),
+        instructions: str | None = None,
+        model: str | None = None,
+        tool_choice: str | None = None,
+        output: type[BaseModel] | None = None,
+        trace_id: str | None = None,
+    ) -> Prompt[Any]:
+        """`tool_choice` is auto, required, none or a tool's name, and binds the first step only."""
+        message = None if message is None else clean(message)
+        if not (message.strip() if message is not None else history):
+            raise ValueError("A prompt needs a message that is not blank, or a history.")
+        if trace_id is not None and not (
+            0 < len(trace_id) <= MAX_TRACE_ID and trace_id.isprintable()
+        ):
+            raise ValueError(f"A trace id is 1 to {MAX_TRACE_ID} printable characters.")
+        source = self.instructions if instructions is None else instructions
+        fields = {name: getattr(self, name) for name in self.field_names()}
+        first = model or self.model or environment.catalog.default_name()
+        policy = self.reasoning_policy()
+        plan = Plan(
+            message=message,
+            history=history,
+            instructions=clean(source.render(fields) if isinstance(source, Template) else source),
+            template=str(source),
+            tools=self._offer(tools, tool_choice),
+            models=list(dict.fromkeys(map(qualified, [first, *self.fallback_models]))),
+            options=Options(
+                temperature=self.temperature,
+                top_p=self.top_p,
+                max_tokens=self.max_tokens,
+                stop=list(self.stop_sequences) or None,
+                tool_choice=tool_choice,
+                output_schema=_schema_of(output) if output else None,
+                think=policy.think,
+                thinking_budget=policy.budget_tokens,
+            ),
+            output=output,
+            trace_id=trace_id,
+            action=self.current_action,
+        )
+        return Prompt(self, plan)
+
+    def _offer(self, tools: Sequence[Mapping[str, Any]], choice: str | None) -> list[Json]:
+        schemas = [normalized(schema) for schema in tools]
+        names = [self.find_tool(s).name for s in schemas if s["type"] == "function"]
+        if twice := next((name for n, name in enumerate(names) if name in names[:n]), None):
+            raise DeclarationError(f"The tool {twice!r} is offered twice. Rename or remove one.")
+        if choice not in (None, "auto", "none", *(["required"] if schemas else []), *names):
+            raise ValueError(
+                f"tool_choice is {choice!r}. Use auto, none, or with tools, required or one of "
+                f"their names: {', '.join(names) or 'none were given'}."
+            )
+        return schemas
+
+    @overload
+    def resume(self, run_id: int, decisions: Mapping[int, bool]) -> Prompt[Any]: ...
+    @overload
+    def resume(
+        self, run_id: int, decisions: Mapping[int, bool], *, output: type[M]
+    ) -> Prompt[M]: ...
+    def resume(
+        self, run_id: int, decisions: Mapping[int, bool], *, output: type[BaseModel] | None = None
+    ) -> Prompt[Any]:
+        """Go on with a run that waits. `decisions` maps approval ids to allow or deny."""
+        if not all(isinstance(allowed, bool) for allowed in decisions.values()):
+            raise TypeError("A decision is True to allow or False to deny.")
+        plan = resumed_plan(self, run_id, output)
+        plan.decisions = decisions
+        return Prompt(self, plan)
+
+
+@functools.lru_cache(maxsize=256)
+def _schema_of(output: type[BaseModel]) -> Json:
+    return output.model_json_schema()

@@ -1,0 +1,102 @@
+"""`ChatAgent`: every mixin, ready for the chat page."""
+
+import inspect
+from collections.abc import Sequence
+from typing import ClassVar, Self, cast
+
+from webapp.agentlib.application import ApplicationAgent, action
+from webapp.agentlib.context import ContextDeclaration, HasContext
+from webapp.agentlib.errors import DeclarationError
+from webapp.agentlib.memory import HasMemory
+from webapp.agentlib.prompt import Prompt
+from webapp.agentlib.reasons import HasReasons, has_reasons
+from webapp.agentlib.running import running_call
+from webapp.agentlib.thread import _FROM_FIELD, Context
+from webapp.agentlib.updates import StreamsToolUpdates
+from webapp.providers.exchange import Json
+from webapp.storage import AgentContext, User
+from webapp.storage.base import record_key
+
+
+class Chat(Context[AgentContext]):
+    """The chat given as `chat_id`, or a new one. It stays the same from action to action."""
+
+    def existing(self) -> AgentContext:
+        agent = cast("ChatAgent", self._agent)
+        if self._pinned is None:
+            if agent.chat_id is None:
+                self.create()
+            else:
+                self.load(context_id=agent.chat_id)
+        assert self._pinned is not None
+        return self._pinned
+
+    def load(self, *, contextable: object = _FROM_FIELD, context_id: int | None = None) -> Self:
+        if context_id is None:
+            self.existing()
+            return self
+        chat, owner = AgentContext.find(context_id), self._agent.owner
+        if chat is None or chat.owner_id != (owner and owner.id):
+            raise LookupError(f"There is no chat {context_id} for this user.")
+        return self.keep_to(chat)
+
+    def create(self, *, contextable: object = _FROM_FIELD) -> Self:
+        agent = cast("ChatAgent", self._agent)
+        # What an agent says as another's tool is no chat of the person's.
+        values = agent.chat_columns(agent.owner) | {"is_chat": running_call.get() is None}
+        return self.keep_to(AgentContext(**values).save())
+
+    def keep_to(self, chat: AgentContext) -> Self:
+        self._pinned = chat
+        cast("ChatAgent", self._agent).chat_id = chat.id
+        return self
+
+
+class _ChatDeclaration(ContextDeclaration[AgentContext]):
+    def handle(self, agent: HasContext) -> Chat:
+        return Chat(agent, self)
+
+
+class ChatAgent(ApplicationAgent, HasContext, HasMemory, StreamsToolUpdates, HasReasons):
+    # Someone is always signed in to the app. Only a script can leave this out, and get None.
+    user: User = cast("User", None)
+    chat_id: int | None = None
+
+    title: ClassVar[str] = ""
+    description: ClassVar[str] = ""
+    starters: ClassVar[Sequence[str]] = ()  # Questions that an empty chat suggests.
+
+    conversation: ClassVar[ContextDeclaration[AgentContext]] = _ChatDeclaration(
+        AgentContext, "user", True
+    )
+    reasons = has_reasons(auto_capture=False, persist=True)
+
+    def __init_subclass__(cls) -> None:
+        if "conversation" in vars(cls):
+            raise DeclarationError(
+                f"{cls.__name__}.conversation is the chat itself. Give your context another name."
+            )
+        doc = inspect.cleandoc(vars(cls).get("__doc__") or "")
+        super().__init_subclass__()
+        if "title" not in vars(cls):
+            cls.title = cls.slug.replace("-", " ").capitalize()
+        if "description" not in vars(cls):
+            cls.description = " ".join(doc.partition("\n\n")[0].split())
+
+    @classmethod
+    def chat_columns(cls, user: User | None) -> Json:
+        kind, key = record_key(user) if user else (None, None)
+        return {
+            "owner_id": user and user.id,
+            "contextable_type": kind,
+            "contextable_id": key,
+            "agent_name": cls.__name__,
+            "agent": cls.slug,
+            "action_name": "answer",
+            "name": "conversation",
+            "is_chat": True,
+        }
+
+    @action
+    def answer(self, message: str) -> Prompt:
+        return self.prompt(message, history=self.conversation.messages, tools=self.tools)

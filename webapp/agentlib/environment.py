@@ -1,0 +1,87 @@
+"""What every agent in a process shares: settings, database, models, and where updates go."""
+
+import atexit
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable
+
+from sqlalchemy import Engine, create_engine
+
+from webapp.config import Settings, load_settings
+from webapp.providers.catalog import Catalog
+from webapp.providers.exchange import Json
+from webapp.storage.database import Database, current, engine_options
+from webapp.storage.migrate import create_custom_tables, migrate
+
+Broadcast = Callable[[str, Json], object]
+_IN_MEMORY = ("sqlite://", "sqlite:///:memory:")
+
+
+class Environment:
+    def __init__(self) -> None:
+        self.broadcast: Broadcast | None = None
+        self._settings: Settings | None = None
+        self._catalog: Catalog | None = None
+        self._lock = threading.RLock()
+
+    @property
+    def settings(self) -> Settings:
+        with self._lock:
+            if self._settings is None:
+                self._settings = load_settings()
+            return self._settings
+
+    @property
+    def catalog(self) -> Catalog:
+        with self._lock:
+            if self._catalog is None:
+                self._catalog = Catalog(self.settings)
+            return self._catalog
+
+    def configure(
+        self,
+        *,
+        database_url: str | None = None,
+        broadcast: Broadcast | None = None,
+        settings: Settings | None = None,
+        engine: Engine | None = None,
+    ) -> None:
+        """Open and migrate the database. Whatever is not given comes from the environment.
+
+        `broadcast(stream_id, payload)` receives tool status from agents that have a `stream_id`.
+        """
+        with self._lock:
+            self._settings = settings or load_settings()
+            self.broadcast = broadcast
+            previous, self._catalog = self._catalog, Catalog(self._settings)
+            if previous:
+                self._catalog.stand_in = previous.stand_in
+                previous.close()
+            self._open(engine or _engine(database_url or self._settings.database()))
+
+    def open_default(self) -> None:
+        with self._lock:
+            if current.database is None:
+                self._open(_engine(self.settings.database()))
+
+    def _open(self, engine: Engine) -> None:
+        opened = Database(engine)
+        migrate(opened)
+        create_custom_tables(opened)
+        if current.database:
+            current.database.engine.dispose()
+        current.database = opened
+
+
+def _engine(url: str) -> Engine:
+    if url in _IN_MEMORY:  # Each thread would get an empty database of its own.
+        directory = tempfile.mkdtemp(prefix="glassdesk-")
+        atexit.register(shutil.rmtree, directory, ignore_errors=True)
+        url = f"sqlite:///{directory}/glassdesk.db"
+    return create_engine(url, **engine_options(url))
+
+
+environment = Environment()
+configure = environment.configure
+current.open_default = environment.open_default

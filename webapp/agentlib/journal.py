@@ -1,0 +1,168 @@
+"""A running turn's record. Writes wait for the next commit, and their events wait with them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from datetime import timedelta
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, Select, bindparam, select
+
+from webapp.agentlib.events import Event
+from webapp.agentlib.running import RunningCall
+from webapp.agentlib.stopping import StopSignal
+from webapp.providers.exchange import Json
+from webapp.providers.redaction import without_reasoning
+from webapp.storage import AgentGeneration, AgentRun, ContextBase, GenerationBase
+from webapp.storage.columns import now
+from webapp.storage.database import database
+from webapp.storage.messages import StoredMessage
+from webapp.storage.statements import update_row
+
+Job = Callable[[Connection], object]
+LEASE = timedelta(seconds=30)
+
+
+class Streaming(NamedTuple):
+    """What has been announced and not committed, as of event `seq`."""
+
+    seq: int = 0
+    text: str = ""
+    reasoning: str = ""
+    progress: Json = {}  # Lines by call id.
+
+    def stored(self) -> Json | None:
+        if not (self.text or self.reasoning or self.progress):
+            return None
+        return {"text": self.text, "reasoning": self.reasoning, "progress": self.progress}
+
+
+@functools.cache
+def _standing() -> Select[*tuple[Any, ...]]:
+    runs = AgentRun.__table__.c
+    columns = select(runs.status, runs.stop_requested, runs.seq)
+    return columns.where(runs.id == bindparam("id")).with_for_update()
+
+
+class Journal:
+    def __init__(
+        self,
+        *,
+        trace_id: str,
+        owner_id: int | None,
+        agent: str,
+        context: ContextBase | None,
+        stop: StopSignal,
+        caller: RunningCall | None = None,
+        redact: bool = False,
+    ) -> None:
+        self.run_id = 0
+        self.trace_id = trace_id
+        self.owner_id = owner_id
+        self.agent = agent
+        self.context = context
+        self.stop = stop
+        self.caller = caller
+        self.redact = redact
+        self.spent = Decimal(0)
+        self.cost_limit: Decimal | None = None
+        self.streaming = Streaming()
+        self.context_state: tuple[int, int, int] | None = None
+        # Creates or claims the run. Until it has been committed, the run is not ours.
+        self.opening: Job | None = None
+        self._jobs: list[tuple[Job, bool]] = []
+        self._columns: Json = {}
+        self._events: list[Event] = []
+
+    @property
+    def turn_id(self) -> int:
+        return self.caller.journal.turn_id if self.caller else self.run_id
+
+    @property
+    def lineage(self) -> list[Journal]:
+        """This journal, then those of the turns that it runs inside."""
+        return [self, *self.caller.journal.lineage] if self.caller else [self]
+
+    @property
+    def generation_model(self) -> type[GenerationBase]:
+        return self.context.generation_model if self.context else AgentGeneration
+
+    def later(self, job: Job, *, always: bool = False) -> None:
+        """Queue a write. With `always`, it happens even if the run has been deleted or given up."""
+        self._jobs.append((job, always))
+
+    def update_run(self, **columns: Any) -> None:
+        self._columns |= columns
+
+    def announce(self, event: Event) -> None:
+        """Queue an event, for the caller of `commit` to pass on."""
+        self._events.append(event)
+
+    def save(self, messages: list[tuple[StoredMessage, Json]], **context_columns: Any) -> None:
+        """Queue messages for the transcript, each with its other columns."""
+        if (context := self.context) is None:
+            return
+
+        def append(connection: Connection) -> None:
+            rows = [
+                {**message, "run_id": self.run_id, "replay": self.storable(message.replay), **extra}
+                for message, extra in messages
+            ]
+            context.append(connection, rows, **context_columns)
+            for (message, _), row in zip(messages, rows, strict=True):
+                message.remember(context.message_model.__table__.name, row["id"], row["parent_id"])
+            self.context_state = context.id, rows[-1]["seq"], rows[-1]["id"]
+            self._columns["leaf_id"] = rows[-1]["id"]
+            if rows[0]["role"] == "user":
+                self._columns["question_id"] = rows[0]["id"]
+
+        self.later(append)
+
+    def storable(self, payload: Json | None) -> Json | None:
+        return without_reasoning(payload) if self.redact and payload else payload
+
+    def live(self, event: Event, **changes: Any) -> Event:
+        """Number an event that needs no commit. The heartbeat stores `changes` within a second."""
+        self.streaming = self.streaming._replace(seq=self.streaming.seq + 1, **changes)
+        event.run_id, event.seq = self.run_id, self.streaming.seq
+        return event
+
+    def commit(self, *, progress: Json | None = None) -> list[Event]:
+        """Write all that is queued. If that fails it stays queued, for the turn's last commit."""
+        visible = sum(event.visible for event in self._events)
+        after = Streaming(self.streaming.seq + visible, progress=progress or {})
+        database().write(lambda connection: self._write(connection, after))
+        events, seq = self._events, self.streaming.seq
+        self.opening, self._jobs, self._columns, self._events = None, [], {}, []
+        self.streaming = after
+        for event in events:
+            seq += event.visible
+            event.run_id, event.seq = self.run_id, seq
+        return events
+
+    def _write(self, connection: Connection, after: Streaming) -> None:
+        status = "running"
+        if self.opening:
+            self.opening(connection)
+        else:
+            found = connection.execute(_standing(), {"id": self.run_id}).first()
+            status = found.status if found else "deleted"
+            if found is None or status != "running" or found.stop_requested:
+                self.stop.set()
+        # Whoever recovered or deleted the run has dealt with its rows, but not with its last cost.
+        ours = status in ("running", "cancelled")
+        for job, always in self._jobs:
+            if ours or always:
+                job(connection)
+        if ours:
+            columns: Json = {
+                "seq": after.seq,
+                "partial": after.stored(),
+                "lease_expires_at": now() + LEASE,
+            }
+            columns |= self._columns
+            if status == "cancelled":
+                columns |= {"status": status, "finished_at": now(), "paused": None}
+            update_row(connection, AgentRun, self.run_id, columns)

@@ -1,0 +1,269 @@
+"""The one way to call a model: its rows are committed before the call, and settled after it."""
+
+from __future__ import annotations
+
+import queue
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from sqlalchemy import Connection
+
+from webapp.agentlib.base import ReasoningPolicy
+from webapp.agentlib.events import (
+    Event,
+    GenerationFinished,
+    GenerationStarted,
+    ReasoningDelta,
+    TextDelta,
+)
+from webapp.agentlib.journal import Journal
+from webapp.agentlib.provenance import Provenance
+from webapp.agentlib.requests import clipped, describe_request, references
+from webapp.providers.bodies import request_body
+from webapp.providers.catalog import Model
+from webapp.providers.exchange import Completion, Json, Request, Usage
+from webapp.providers.reader import Reader
+from webapp.providers.redaction import REDACTED
+from webapp.providers.text import checksum, clean, dump_json, estimate_tokens
+from webapp.providers.transport import Ended, Line
+from webapp.storage import LedgerEntry, Span
+from webapp.storage.blobs import keep_blobs
+from webapp.storage.columns import now
+from webapp.storage.ledger import Charge
+from webapp.storage.runs import refresh_totals
+from webapp.storage.statements import insert_row, update_row
+
+_IMAGE_TOKENS = 1000
+_UNBATCHED_SECONDS = 0.02
+
+
+def message_tokens(message: Json) -> int:
+    content = message.get("content") or ""
+    if isinstance(content, str):
+        tokens = estimate_tokens(content)
+    else:
+        tokens = sum(estimate_tokens(p["text"]) if "text" in p else _IMAGE_TOKENS for p in content)
+    if calls := message.get("tool_calls"):
+        tokens += len(dump_json(calls)) // 4
+    return tokens + 4
+
+
+def request_tokens(request: Request) -> int:
+    """An estimate, for a call whose usage is not known yet or never will be."""
+    fixed = estimate_tokens(request.instructions) + len(dump_json(request.tools)) // 4
+    return fixed + sum(map(message_tokens, request.messages))
+
+
+@dataclass(eq=False)
+class MeteredCall:
+    journal: Journal
+    provenance: Provenance
+    model: Model
+    request: Request
+    policy: ReasoningPolicy
+    purpose: str = "reply"
+    clip: int | None = None
+    summarises: int | None = None
+    previous: MeteredCall | None = None  # An earlier call, whose messages may begin these.
+
+    completion: Completion = field(default_factory=Completion)
+    finished: GenerationFinished | None = None
+    shown = False
+    stopped = False
+    first_output_at: float | None = None
+    # Filled in with the row's id by the commit that stores it.
+    ids: dict[str, int] = field(default_factory=dict)
+
+    def run(self) -> Iterator[Event]:
+        """Yield deltas. However it ends, the settlement is queued on the journal."""
+        journal, model = self.journal, self.model
+        sent = replace(self.request, messages=clipped(self.request.messages, self.clip))
+        body = dump_json(request_body(sent, model.dialect))
+        self._at, self._guess = now(), Usage(request_tokens(sent))
+        opening = Charge.of(self._guess, model.rates(self._guess, self._at), estimated=True)
+        journal.later(lambda connection: self._open(connection, opening))
+        journal.announce(GenerationStarted(model.name, self.purpose))
+        events = journal.commit()
+
+        inbox: queue.SimpleQueue[bytes | Ended | None] = queue.SimpleQueue()
+        reader, line = model.reader(), Line(inbox.put)
+        ended: Ended | None = None
+        self._started = time.monotonic()
+        was_sent = not journal.stop.is_set()
+        try:
+            if was_sent:
+                model.transport.send(model.path, body, line)
+            yield from events
+            with journal.stop.calling(lambda: inbox.put(None)):
+                while not (ended or reader.done) and (arrived := inbox.get()) is not None:
+                    if isinstance(arrived, Ended):
+                        ended = arrived
+                        break
+                    reader.feed(arrived)
+                    if inbox.empty() and not reader.done:
+                        yield from self._deltas(reader, line)
+        finally:
+            self.stopped = stopped = not (ended or reader.done)
+            if stopped or reader.completion.error:
+                line.hang_up()
+            self.completion = reader.finish(ended.error if ended else None, stopped=stopped)
+            self._settle(billable=was_sent and (ended is None or ended.billable))
+        if not self.completion.error or self.completion.text:
+            yield from self._deltas(reader, line, final=True)
+
+    def _deltas(self, reader: Reader, line: Line, *, final: bool = False) -> Iterator[Event]:
+        thought, text = reader.reasoning.take(final=final), reader.text.take(final=final)
+        if self.first_output_at is None and (thought or text):
+            self.first_output_at = time.monotonic()
+            line.batch_after = self.first_output_at + _UNBATCHED_SECONDS
+        if self.purpose != "reply":
+            return
+        if thought:
+            self.shown, so_far = True, reader.reasoning.taken
+            yield self.journal.live(ReasoningDelta(thought, so_far), reasoning=so_far)
+        if text:
+            self.shown, so_far = True, reader.text.taken
+            yield self.journal.live(TextDelta(text, so_far), text=so_far)
+
+    def _references(self) -> list[Json]:
+        messages, redact = self.request.messages, self.journal.redact
+        before: Sequence[Json] = self.previous.request.messages if self.previous else ()
+        # Messages with no rows of their own would otherwise be stored again at every step.
+        repeats = self.previous and self.previous.ids and not self.journal.context
+        if self.previous and repeats and list(before) == list(messages[: len(before)]):
+            rest = references(messages[len(before) :], redact=redact)
+            return [{"request": self.previous.ids["generation"]}, *rest]
+        return references(messages, redact=redact)
+
+    def _open(self, connection: Connection, opening: Charge) -> None:
+        journal, request, dialect = self.journal, self.request, self.model.dialect
+        tools = self.provenance.tools_checksum if request.tools else checksum([])
+        instructions = checksum(request.instructions)
+        if not self.previous:
+            blobs = {instructions: request.instructions, tools: request.tools}
+            keep_blobs(connection, self.provenance.blobs | blobs)
+        common: Json = {
+            "created_at": self._at,
+            "run_id": journal.run_id,
+            "trace_id": journal.trace_id,
+        }
+        call = common | {"provider": dialect.preset.name, "model": dialect.model}
+        call |= {"purpose": self.purpose, "status": "pending"}
+        outermost = journal.lineage[-1].context
+        entry = {
+            "owner_id": journal.owner_id,
+            "context_id": outermost.id if outermost and outermost.is_built_in else None,
+            "turn_id": journal.turn_id,
+            "agent": journal.agent,
+            "version": self.provenance.version,
+            "tool": journal.caller and journal.caller.name,
+        }
+        ledger_id = insert_row(connection, LedgerEntry, call | entry | opening.columns())
+        generation = {
+            "ledger_id": ledger_id,
+            "context_id": journal.context and journal.context.id,
+            "summarises": self.summarises,
+            "provenance": self.provenance.of_call(
+                self.model.name, journal.trace_id, journal.context_state
+            ),
+            "request": describe_request(
+                dialect,
+                request.options,
+                instructions=instructions,
+                tools=tools,
+                clip=self.clip,
+                messages=self._references(),
+            ),
+        }
+        span = {"kind": "model", "label": self.model.name, "status": "started"}
+        span |= {"eid": f"generation-{ledger_id}"}
+        self.ids = {
+            "ledger": ledger_id,
+            "generation": insert_row(connection, journal.generation_model, call | generation),
+            "span": insert_row(connection, Span, common | span | {"ledger_id": ledger_id}),
+        }
+
+    def _charge(self, *, billable: bool) -> Charge:
+        reply = self.completion
+        error = reply.error
+        # An error in the provider's own words, before any output, is a refusal of the request.
+        refused = error and (error.code or error.type) and not reply.has_output
+        if reply.usage:
+            usage = reply.usage
+        elif refused or not billable:
+            usage = Usage()
+        else:
+            thought = estimate_tokens(reply.reasoning)
+            written = [
+                reply.text,
+                reply.refusal or "",
+                *(c.raw_arguments for c in reply.tool_calls),
+            ]
+            output = thought + estimate_tokens("".join(written))
+            usage = replace(self._guess, output_tokens=output, reasoning_tokens=thought)
+        return Charge.of(
+            usage,
+            self.model.rates(usage, self._at, reply),
+            estimated=reply.usage is None and usage.total_tokens > 0,
+            reported=reply.reported_cost,
+        )
+
+    def _settle(self, *, billable: bool) -> None:
+        journal, reply = self.journal, self.completion
+        if reply.error:
+            self.model.transport.conceal(reply.error)
+        charge = self._charge(billable=billable)
+        for turn in journal.lineage:
+            turn.spent += charge.cost or 0
+        duration = time.monotonic() - self._started
+        if self.first_output_at is None and (reply.text or reply.reasoning):
+            self.first_output_at = self._started + duration
+        first = self.first_output_at and round((self.first_output_at - self._started) * 1000)
+        status = "cancelled" if self.stopped else "failed" if reply.error else "complete"
+        ending: Json = {"status": status, "duration_ms": round(duration * 1000)}
+        error = reply.error and str(reply.error)
+        generation = ending | asdict(charge.usage) | self._reasoning(ending["duration_ms"])
+        generation |= {
+            "finish_reason": reply.finish_reason,
+            "error": error,
+            "content": reply.text,
+            "tool_calls": [
+                {"id": call.id, "name": call.name, "arguments": call.raw_arguments}
+                for call in reply.tool_calls
+            ]
+            or None,
+            "raw_response": journal.storable(reply.raw) if billable else None,
+        }
+        span = {
+            "status": {"complete": "done", "failed": "error"}.get(status, status),
+            "duration_ms": duration * 1000,
+            "outcome": error or (reply.finish_reason and clean(reply.finish_reason)),
+        }
+
+        def write(connection: Connection) -> None:
+            entry = ending | charge.columns() | {"first_token_ms": first}
+            update_row(connection, LedgerEntry, self.ids["ledger"], entry)
+            update_row(connection, journal.generation_model, self.ids["generation"], generation)
+            update_row(connection, Span, self.ids["span"], span)
+            refresh_totals(connection, journal.run_id, journal.turn_id)
+
+        journal.later(write, always=True)
+        self.finished = GenerationFinished(
+            self.model.name, self.purpose, reply, charge.usage, charge.cost, ending["duration_ms"]
+        )
+        journal.announce(self.finished)
+
+    def _reasoning(self, duration_ms: int) -> dict[str, Any]:
+        if not (self.policy.persist and self.completion.reasoning):
+            return {}
+        redact = self.policy.redact
+        return {
+            "reasoning_content": REDACTED if redact else self.completion.reasoning,
+            "reasoning_metadata": {
+                "model": self.model.name,
+                "duration_ms": duration_ms,
+                "redacted": redact,
+            },
+        }

@@ -1,0 +1,185 @@
+"""The three ways into a turn: a new run, a queued one, and one that waited for approvals."""
+
+import pkgutil
+from dataclasses import asdict, dataclass, field
+
+from pydantic import BaseModel
+from sqlalchemy import Connection, select
+from sqlalchemy.exc import IntegrityError
+
+from webapp.agentlib.base import AgentBase
+from webapp.agentlib.errors import RunUnavailableError
+from webapp.agentlib.journal import Journal, Streaming
+from webapp.agentlib.plan import Plan
+from webapp.agentlib.requests import references, resolve
+from webapp.agentlib.tool_calls import close_approval_span
+from webapp.providers.exchange import Json, Options
+from webapp.storage import AgentGeneration, AgentRun, Approval, User
+from webapp.storage.base import record_key
+from webapp.storage.columns import now, to_dollars
+from webapp.storage.contexts import title_from
+from webapp.storage.database import database
+from webapp.storage.messages import StoredMessage, read_branch
+from webapp.storage.statements import insert_row, update_row
+
+_runs = AgentRun.__table__
+_CHAT_IS_BUSY = "Another turn is running or waiting for approval in this chat."
+
+
+@dataclass(slots=True)
+class Opening:
+    messages: list[Json]
+    approvals: list[Approval] = field(default_factory=list)  # Decided, and now to be acted on.
+
+
+def open_new(agent: AgentBase, plan: Plan, journal: Journal, columns: Json) -> Opening:
+    context, caller = journal.context, journal.caller
+    columns = columns | {
+        "owner_id": journal.owner_id,
+        "agent_name": type(agent).__name__,
+        "agent": journal.agent,
+        "action_name": plan.action,
+        "context_id": context.id if context and context.is_built_in else None,
+        "in_chat": bool(context and context.is_chat and not caller),
+        "turn_id": caller and caller.journal.turn_id,
+        "parent_span_id": caller and caller.span_id,
+        "stream_id": getattr(agent, "stream_id", None),
+        "input_prompt": plan.message,
+    }
+    if (runnable := getattr(agent, "runnable", None)) is not None:
+        columns["runnable_type"], columns["runnable_id"] = record_key(runnable)
+
+    def create(connection: Connection) -> None:
+        try:
+            journal.run_id = insert_row(connection, AgentRun, columns)
+        except IntegrityError as error:
+            if not columns["in_chat"]:
+                raise
+            raise RunUnavailableError(_CHAT_IS_BUSY) from error
+
+    journal.opening = create
+    return Opening([*plan.history, *_question(plan.message, journal)])
+
+
+def open_queued(plan: Plan, journal: Journal, run: AgentRun, columns: Json) -> Opening:
+    """A run with a `question_id` answers that question again, from its `leaf_id` on."""
+    _take_up(journal, run, "pending", columns)
+    context, question_id = journal.context, run.question_id
+    if context is None or question_id is None:
+        return Opening([*plan.history, *_question(plan.message, journal)])
+    with database().read() as connection:
+        thread = read_branch(connection, context.message_model.__table__, run.leaf_id)
+    # The action read whichever branch was active, which need not be this question's.
+    given = [message for message in plan.history if not isinstance(message, StoredMessage)]
+    if len(given) == len(plan.history):
+        thread = [message for message in thread if message.id >= question_id]
+    tip = {"leaf_id": run.leaf_id, "trace_id": journal.trace_id, "updated_at": now()}
+    journal.later(lambda connection: update_row(connection, type(context), context.id, tip))
+    return Opening([*given, *thread])
+
+
+def _question(text: str | None, journal: Journal) -> list[Json]:
+    if text is None:
+        return []
+    message, changes = StoredMessage(role="user", content=text), {"trace_id": journal.trace_id}
+    if journal.context and not journal.context.title:
+        journal.context.title = changes["title"] = title_from(text)
+    journal.save([(message, {})], **changes)
+    return [message]
+
+
+def _take_up(journal: Journal, run: AgentRun, status: str, columns: Json) -> None:
+    journal.run_id, journal.spent = run.id, to_dollars(run.cost_nano)
+    journal.streaming = Streaming(run.seq)
+    claim = _runs.update().where(_runs.c.id == run.id, _runs.c.status == status)
+
+    def take(connection: Connection) -> None:
+        try:
+            taken = connection.execute(claim.returning(_runs.c.stop_requested), columns).first()
+        except IntegrityError as error:
+            raise RunUnavailableError(_CHAT_IS_BUSY) from error
+        if taken is None:
+            raise RunUnavailableError(f"Run {run.id} is no longer {status}.")
+        if taken.stop_requested:
+            journal.stop.set()
+
+    journal.opening = take
+
+
+def paused_state(plan: Plan, journal: Journal, messages: list[Json], steps: int) -> Json:
+    """What another process needs to go on with the turn. Call it once the messages have rows."""
+    output = plan.output
+    return {
+        "messages": references(messages, redact=journal.redact),
+        "instructions": plan.instructions,
+        "template": plan.template,
+        "tools": plan.tools,
+        "models": plan.models,
+        "options": asdict(plan.options),
+        "output": output and f"{output.__module__}:{output.__qualname__}",
+        "context_id": journal.context and journal.context.id,
+        "steps": steps,
+    }
+
+
+def resumed_plan(agent: AgentBase, run_id: int, output: type[BaseModel] | None) -> Plan:
+    run, owner = AgentRun.find(run_id), agent.owner
+    mine = run and run.agent == agent.slug and (run.owner_id == (owner and owner.id) or not owner)
+    if run is None or not mine:
+        raise LookupError(f"{type(agent).__name__} has no run {run_id} for this user.")
+    with database().snapshot() as connection:
+        state = connection.scalar(select(_runs.c.paused).filter_by(id=run_id, status="waiting"))
+        if state is None:
+            raise RunUnavailableError(f"Run {run_id} is {run.status}, and waits for no approval.")
+        messages = resolve(connection, state["messages"], AgentGeneration)
+    if state["output"] and output is None:
+        try:
+            output = pkgutil.resolve_name(state["output"])
+        except (ImportError, AttributeError, ValueError):
+            raise LookupError(
+                f"Pass this run's output model, {state['output']}, as output=."
+            ) from None
+    agent._action = run.action_name
+    return Plan(
+        message=None,
+        history=messages,
+        instructions=state["instructions"],
+        template=state["template"],
+        tools=state["tools"],
+        models=state["models"],
+        options=Options(**state["options"]),
+        output=output,
+        trace_id=run.trace_id,
+        action=run.action_name,
+        resumes=run_id,
+        steps_taken=state["steps"],
+        transcript=agent.open_transcript(state["context_id"]) if state["context_id"] else None,
+    )
+
+
+def decide(run_id: int, decisions: dict[int, bool], by: User | None) -> list[Approval]:
+    """Record decisions, of which the first for each call stands. Return those still undecided."""
+    approvals = {approval.id: approval for approval in Approval.select().where(run_id=run_id)}
+    if unknown := decisions.keys() - approvals.keys():
+        raise LookupError(f"Run {run_id} has no approval {min(unknown)}.")
+
+    def write(connection: Connection) -> None:
+        for approval_id, allowed in decisions.items():
+            undecided = Approval.__table__.update().filter_by(id=approval_id, decided_at=None)
+            decision = {"allowed": allowed, "decided_at": now(), "decided_by": by and by.id}
+            if connection.execute(undecided, decision).rowcount:
+                status, verb = ("done", "Allowed") if allowed else ("denied", "Denied")
+                words = f"{verb} by {by.name}" if by else verb
+                close_approval_span(connection, approvals[approval_id], status, words)
+
+    if decisions:
+        database().write(write)
+    return Approval.select().where(run_id=run_id, decided_at=None).all()
+
+
+def open_resumed(plan: Plan, journal: Journal, run: AgentRun) -> Opening:
+    _take_up(journal, run, "waiting", {"status": "running", "paused": None})
+    step = max(n for n, message in enumerate(plan.history) if message["role"] == "assistant")
+    waiting = {message["tool_call_id"] for message in plan.history[step + 1 :]}
+    approvals = Approval.select().where(Approval.call_id.in_(waiting), run_id=run.id).all()
+    return Opening(list(plan.history), approvals)

@@ -1,0 +1,116 @@
+"""Ends runs that nothing is working on: their process died, or they could not start."""
+
+from datetime import datetime
+
+from sqlalchemy import Connection, select
+
+from webapp.agentlib.heartbeat import heartbeat
+from webapp.providers.exchange import Json, Usage
+from webapp.providers.text import estimate_tokens
+from webapp.storage import (
+    AgentContext,
+    AgentGeneration,
+    AgentRun,
+    Approval,
+    ContextBase,
+    LedgerEntry,
+    Span,
+)
+from webapp.storage.columns import now
+from webapp.storage.database import database
+from webapp.storage.ledger import Charge
+from webapp.storage.runs import refresh_totals
+from webapp.storage.statements import update_row
+
+INTERRUPTED = "The server stopped while this reply was being written."
+
+
+def close_open_steps(connection: Connection, run_id: int, context: ContextBase | None) -> None:
+    """Mark as cancelled whatever a run had begun or was waiting for."""
+    spans = Span.__table__.update().filter_by(run_id=run_id, status="started", by_hand=False)
+    connection.execute(spans, {"status": "cancelled"})
+    approvals = Approval.__table__.update().filter_by(run_id=run_id, decided_at=None)
+    connection.execute(approvals, {"decided_at": now()})
+    if context:
+        messages = context.message_model.__table__
+        is_open = messages.c.status.in_(("running", "waiting"))
+        calls = messages.update().filter_by(context_id=context.id, run_id=run_id).where(is_open)
+        connection.execute(calls, {"status": "cancelled"})
+
+
+def end_run(
+    run_id: int, was: str, status: str, *, lapsed_by: datetime | None = None, **columns: object
+) -> bool:
+    """End a run that is still in status `was`, keeping its question and what it had streamed."""
+
+    def write(connection: Connection) -> bool:
+        with database().session(connection) as session:
+            found = select(AgentRun).filter_by(id=run_id, status=was).with_for_update()
+            if lapsed_by:
+                found = found.where(AgentRun.lease_expires_at <= lapsed_by)
+            if (run := session.scalar(found)) is None:
+                return False
+            context = session.get(AgentContext, run.context_id) if run.context_id else None
+            unsettled = select(LedgerEntry).filter_by(
+                turn_id=run.turn_id or run.id, run_id=run.id, status="pending"
+            )
+            entries = list(session.scalars(unsettled))
+        partial = run.partial or {}
+        for entry in entries:
+            _settle_as_estimate(connection, entry, partial)
+        close_open_steps(connection, run.id, context)
+        ending = {"status": status, "finished_at": now(), "seq": run.seq + 1, **columns}
+        ending |= {"partial": None, "paused": None, "lease_expires_at": None}
+        if text := partial.get("text", "").strip() and partial["text"]:
+            ending["output"] = text
+        if context:
+            ending |= _keep_words(connection, run, context, text)
+        update_row(connection, AgentRun, run.id, ending)
+        return True
+
+    return database().write(write)
+
+
+def _keep_words(connection: Connection, run: AgentRun, context: ContextBase, text: str) -> Json:
+    if text:
+        row: Json = {"role": "assistant", "content": text, "status": "partial", "run_id": run.id}
+        context.append(connection, [row])
+        return {"leaf_id": row["id"]}
+    if run.status == "pending" and run.question_id is None and run.input_prompt is not None:
+        row = {"role": "user", "content": run.input_prompt, "run_id": run.id}
+        context.append(connection, [row])
+        return {"question_id": row["id"], "leaf_id": row["id"]}
+    return {}
+
+
+def _settle_as_estimate(connection: Connection, entry: LedgerEntry, partial: Json) -> None:
+    text = partial.get("text", "")
+    thought = estimate_tokens(partial.get("reasoning", ""))
+    usage = Usage(entry.input_tokens, estimate_tokens(text) + thought, reasoning_tokens=thought)
+    charge = Charge.of(usage, entry.rates, estimated=True)
+    update_row(connection, LedgerEntry, entry.id, charge.columns() | {"status": "interrupted"})
+    generation = AgentGeneration.__table__.update().filter_by(
+        run_id=entry.run_id, ledger_id=entry.id
+    )
+    tokens = {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
+    connection.execute(generation, {"status": "interrupted", "content": text, **tokens})
+    refresh_totals(connection, entry.run_id, entry.turn_id)
+
+
+def interrupt_lapsed_runs() -> list[AgentRun]:
+    """End the runs whose lease has run out, and return them as they were."""
+    moment, ours = now(), heartbeat.running()
+    lapsed = AgentRun.select().where(AgentRun.lease_expires_at <= moment, finished_at=None)
+    return [
+        run
+        for run in lapsed.with_status("running").order_by()
+        if run.id not in ours
+        and end_run(
+            run.id,
+            "running",
+            "interrupted",
+            lapsed_by=moment,
+            error=INTERRUPTED,
+            error_kind="crash",
+        )
+    ]

@@ -1,0 +1,347 @@
+"""The one tool loop."""
+
+import logging
+import secrets
+import time
+from collections.abc import Generator, Iterator
+from contextlib import closing, nullcontext
+from dataclasses import replace
+from decimal import Decimal
+from typing import Any
+
+from sqlalchemy import Connection
+
+from webapp.agentlib import opening
+from webapp.agentlib.asking import Asker
+from webapp.agentlib.base import AgentBase
+from webapp.agentlib.errors import (
+    CostLimitError,
+    EmptyReplyError,
+    OutputError,
+    RunUnavailableError,
+    StepLimitError,
+    TurnError,
+    explain,
+)
+from webapp.agentlib.events import (
+    Event,
+    Reply,
+    ToolProgress,
+    ToolStarted,
+    TurnFailed,
+    TurnFinished,
+    TurnNotice,
+    TurnPaused,
+    TurnStarted,
+)
+from webapp.agentlib.heartbeat import heartbeat
+from webapp.agentlib.journal import Journal
+from webapp.agentlib.metering import MeteredCall
+from webapp.agentlib.output import parse_output
+from webapp.agentlib.plan import Plan
+from webapp.agentlib.provenance import Provenance
+from webapp.agentlib.recovery import close_open_steps
+from webapp.agentlib.running import running_call
+from webapp.agentlib.stopping import Stopped, StopSignal
+from webapp.agentlib.tool_batch import ToolBatch
+from webapp.agentlib.tool_calls import Invocation
+from webapp.agentlib.tool_execution import failure
+from webapp.providers.exchange import Json, Request, ToolCall
+from webapp.providers.text import dump_json
+from webapp.storage import AgentRun, Approval
+from webapp.storage.cohorts import instructions_digest
+from webapp.storage.columns import now
+from webapp.storage.messages import StoredMessage
+from webapp.storage.runs import new_trace_id
+
+log = logging.getLogger(__name__)
+MAX_NESTING = 8
+_CUT_SHORT = "The reply was cut off at the model's output limit."
+_DENIED = failure("The user denied this call. Do not try it again.", "denied")
+
+
+class Turn:
+    def __init__(
+        self, agent: AgentBase, plan: Plan, run: AgentRun | None, stop: StopSignal | None
+    ) -> None:
+        self.agent, self.plan, self.run = agent, plan, run
+        caller, policy = running_call.get(), agent.reasoning_policy()
+        outer = caller and caller.journal
+        if outer and len(outer.lineage) >= MAX_NESTING:
+            raise TurnError(f"Agents may call agents at most {MAX_NESTING} deep.")
+        owner, context = agent.owner, plan.transcript
+        owner_id = owner.id if owner else context.owner_id if context else None
+        self.journal = journal = Journal(
+            trace_id=(outer and outer.trace_id)
+            or plan.trace_id
+            or (run and run.trace_id)
+            or new_trace_id(),
+            owner_id=run.owner_id if run else outer.owner_id if outer else owner_id,
+            agent=agent.slug,
+            context=context,
+            stop=stop or StopSignal(),
+            caller=caller,
+            redact=policy.redact,
+        )
+        if agent.max_cost_per_turn is not None:
+            journal.cost_limit = Decimal(str(agent.max_cost_per_turn))
+        self.provenance = Provenance(agent, plan)
+        self.asker = Asker(journal, self.provenance, policy, list(plan.models), self._notice)
+        self.offered = {tool["name"]: tool for tool in plan.tools if tool["type"] == "function"}
+        self.messages: list[Json] = []
+        self.steps, self.calls_made = plan.steps_taken, 0
+        self.notices = {text: text for text in (run and run.notices) or ()}
+        self.text = ""
+        self.kept: MeteredCall | None = None
+        self.began = time.monotonic()
+        self.timed = bool(run and run.first_token_ms is not None)
+
+    def stream(self) -> Generator[Event, None, None]:
+        journal, caller = self.journal, self.journal.caller
+        failed: Exception | None = None
+        with (
+            heartbeat.watching(journal),
+            caller.stop.calling(journal.stop.set) if caller else nullcontext(),
+        ):
+            try:
+                with closing(self._work()) as events:
+                    for event in events:
+                        yield self._seen(event)
+            except Stopped:
+                self._end("cancelled", TurnFinished(self._reply("cancelled")))
+            except RunUnavailableError as error:
+                if journal.opening:
+                    raise
+                failed = self._fail(error)
+            except Exception as error:
+                failed = self._fail(error)
+            except BaseException:  # The caller has left, by closing the stream or by Ctrl-C.
+                self._end("cancelled", TurnFinished(self._reply("cancelled")))
+                for event in self._commit():
+                    self._seen(event)
+                raise
+            last = self._commit()
+        yield from map(self._seen, last)
+        if failed:
+            raise failed
+
+    def _seen(self, event: Event) -> Event:
+        self.agent.on_event(event)
+        if caller := self.journal.caller:
+            if isinstance(event, ToolStarted):
+                caller.report(event.description or event.name, True)
+            elif isinstance(event, ToolProgress):
+                caller.report(event.text, True)
+        return event
+
+    def _work(self) -> Generator[Event, None, None]:
+        opened = self._open()
+        self.messages = opened.messages
+        self.journal.announce(TurnStarted(self.journal.trace_id, bool(opened.approvals)))
+        if opened.approvals:
+            yield from ToolBatch(self.journal, [self._decided(a) for a in opened.approvals]).run()
+        corrected = False
+        while True:
+            self._check_limits()
+            call = yield from self.asker.ask(self._request())
+            self.steps += 1
+            if invocations := self._keep(call):
+                yield from self._run_tools(invocations)
+                if waiting := [i for i in invocations if i.needs_approval]:
+                    return self._pause(waiting)
+                continue
+            try:
+                return self._complete(call)
+            except OutputError as error:
+                if corrected or call.completion.cut_short or self.steps >= self.agent.max_steps:
+                    raise
+                corrected = True
+                self._notice("output", f"{error}. The model was asked to correct it.")
+                self.messages.append({"role": "user", "content": f"{error}. Answer again."})
+
+    def _open(self) -> opening.Opening:
+        plan, journal = self.plan, self.journal
+        if self.run and plan.resumes:
+            return opening.open_resumed(plan, journal, self.run)
+        columns = {
+            "status": "running",
+            "started_at": now(),
+            "trace_id": journal.trace_id,
+            "input_params": plan.params or None,
+            "instructions_digest": instructions_digest(plan.instructions),
+            "version_digest": self.provenance.version,
+        }
+        if self.run:
+            return opening.open_queued(plan, journal, self.run, columns)
+        return opening.open_new(self.agent, plan, journal, columns)
+
+    def _request(self) -> Request:
+        self._take_notices()
+        options = self.plan.options
+        if self.steps and options.tool_choice != "none":  # Forced each time, it would never end.
+            options = replace(options, tool_choice=None)
+        return Request(list(self.messages), self.plan.instructions, self.plan.tools, options)
+
+    def _take_notices(self) -> None:
+        texts, self.agent._notices = self.agent._notices, ()
+        for text in texts:
+            self._notice(text, text)
+
+    def _notice(self, topic: str, text: str) -> None:
+        """A later notice on the same topic takes the earlier one's place."""
+        if text not in self.notices.values():
+            self.notices[topic] = text
+            self.journal.update_run(notices=list(self.notices.values()))
+            self.journal.announce(TurnNotice(text))
+
+    def _over_cost(self) -> CostLimitError | None:
+        for turn in self.journal.lineage:
+            if turn.cost_limit is not None and turn.spent > turn.cost_limit:
+                return CostLimitError(
+                    f"This turn has cost ${turn.spent.normalize():f}, which is over the agent's "
+                    f"limit of ${turn.cost_limit:f} (max_cost_per_turn)."
+                )
+        return None
+
+    def _check_limits(self) -> None:
+        if self.journal.stop.is_set():
+            raise Stopped
+        if error := self._over_cost():
+            raise error
+        if self.steps >= (limit := self.agent.max_steps):
+            raise StepLimitError(
+                f"The agent reached its limit of {limit} steps (max_steps) before it had an "
+                "answer. Its results so far are kept, so you can ask it to go on."
+            )
+
+    def _keep(self, call: MeteredCall, *, partial: bool = False) -> list[Invocation]:
+        """Add a reply to the history, with a row for each of its calls. A broken one has none."""
+        self.kept, reply = call, call.completion
+        if call.first_output_at and not self.timed:
+            self.timed = True
+            self.journal.update_run(
+                first_token_ms=round((call.first_output_at - self.began) * 1000)
+            )
+        calls = [] if partial else reply.tool_calls
+        if not calls and not reply.text.strip():
+            return []
+        self.text = reply.text
+        message = StoredMessage(role="assistant", content=reply.text)
+        if reply.replay and not partial:
+            message.replay = {"origin": call.model.dialect.origin, **reply.replay}
+        invocations = self._invocations(calls)
+        if calls:
+            message["tool_calls"] = [_as_history(each) for each in calls]
+        columns = {
+            "generation_id": call.ids["generation"],
+            "status": "partial" if partial else "done",
+        }
+        self.journal.save([(message, columns), *((i.message, i.columns()) for i in invocations)])
+        self.messages += [message, *(invocation.message for invocation in invocations)]
+        if call.finished:
+            call.finished.continues = bool(calls)
+        return invocations
+
+    def _invocations(self, calls: list[ToolCall]) -> list[Invocation]:
+        seen = {m.get("tool_call_id") for m in self.messages} if calls else set()
+        invocations = []
+        for call in calls:
+            # A provider may send no id, or use one again, and results are matched by id.
+            if not call.id or call.id in seen:
+                call.id = f"call_{secrets.token_hex(8)}"
+            seen.add(call.id)
+            invocations.append(invocation := self._invocation(call))
+            invocation.prepare(self.offered)
+            if error := self._over_cost():
+                invocation.refuse(failure(f"Not run. {error}", "cancelled"))
+        return invocations
+
+    def _invocation(self, call: ToolCall) -> Invocation:
+        self.calls_made += 1
+        return Invocation(self.agent, self.journal, call, self.calls_made - 1)
+
+    def _run_tools(self, invocations: list[Invocation]) -> Iterator[Event]:
+        yield from ToolBatch(self.journal, [i for i in invocations if not i.needs_approval]).run()
+        if self.journal.stop.is_set():
+            raise Stopped
+
+    def _decided(self, approval: Approval) -> Invocation:
+        arguments = approval.arguments
+        call = ToolCall(approval.call_id, approval.name, arguments, dump_json(arguments).decode())
+        invocation = self._invocation(call)
+        for message in self.messages:
+            if isinstance(message, StoredMessage) and message.get("tool_call_id") == call.id:
+                invocation.message = message
+        invocation.prepare(self.offered)
+        invocation.needs_approval = False
+        if not approval.allowed:
+            invocation.refusal, invocation.description = _DENIED, None
+        return invocation
+
+    def _reply(self, status: str, output: Any = None) -> Reply[Any]:
+        if (call := self.asker.latest) and call is not self.kept and call.finished:
+            self._keep(call, partial=True)
+        return Reply(status, self.text, output if self.plan.output else self.text)
+
+    def _complete(self, call: MeteredCall) -> None:
+        reply = call.completion
+        if not reply.text.strip():
+            raise EmptyReplyError(
+                "The model used up its output limit before it wrote anything. Raise max_tokens."
+                if reply.cut_short
+                else "The model returned an empty reply. Retry, or rephrase the question."
+            )
+        output = self.plan.output and parse_output(self.plan.output, reply.text)
+        if reply.cut_short:
+            self._notice("cut", _CUT_SHORT)
+        self._end("complete", TurnFinished(self._reply("complete", output)))
+
+    def _pause(self, waiting: list[Invocation]) -> None:
+        for invocation in waiting:
+            invocation.ask_for_approval()
+
+        def keep_state(_: Connection) -> None:
+            plan = replace(self.plan, models=self.asker.models)
+            state = opening.paused_state(plan, self.journal, self.messages, self.steps)
+            self.journal.update_run(paused=state)
+
+        self.journal.later(keep_state)
+        self.journal.update_run(status="waiting", lease_expires_at=None)
+        self.journal.announce(TurnPaused(self._reply("waiting")))
+
+    def _fail(self, error: Exception) -> Exception:
+        kind, message = explain(error)
+        if kind == "agent":
+            log.error("A turn of %s failed", type(self.agent).__name__, exc_info=error)
+        self._reply("failed")
+        self._end("failed", TurnFailed(error), error=message, error_kind=kind)
+        return error
+
+    def _end(self, status: str, event: Event, /, **columns: Any) -> None:
+        journal = self.journal
+        if status != "complete":
+            journal.later(lambda c: close_open_steps(c, journal.run_id, journal.context))
+        self._take_notices()
+        journal.update_run(status=status, finished_at=now(), output=self.text, **columns)
+        journal.update_run(lease_expires_at=None)
+        journal.announce(event)
+
+    def _commit(self) -> list[Event]:
+        events = self.journal.commit()
+        for event in events:
+            if isinstance(event, TurnFinished | TurnPaused):
+                event.reply.run_id = event.run_id
+            if isinstance(event, TurnPaused):
+                undecided = Approval.select().where(run_id=event.run_id, decided_at=None)
+                event.reply.pending = undecided.all()
+        return events
+
+
+def _as_history(call: ToolCall) -> Json:
+    """Broken arguments replay as none. The generation and the span keep what was written."""
+    arguments = dump_json(call.arguments or {}).decode()
+    return {
+        "id": call.id,
+        "type": "function",
+        "function": {"name": call.name, "arguments": arguments},
+    }
