@@ -26,6 +26,8 @@ class Settings(BaseSettings):
     data: Path = Field(default_factory=lambda: user_data_path("glassdesk"))
     agents: Path = Path("agents")
     model: str | None = None
+    models: str = ""  # More models for people to pick from, separated by commas.
+    titles: bool = True  # Whether a model names chats whose first message is long.
     database_url: str | None = None
     max_sockets: int = Field(default=1000, ge=1)
     max_sockets_per_user: int = Field(default=20, ge=1)

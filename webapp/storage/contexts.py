@@ -11,7 +11,7 @@ from sqlalchemy import Connection, ForeignKey, Index, Select, Table, bindparam, 
 from sqlalchemy.orm import Mapped, mapped_column
 
 from webapp.storage.base import Json, Record, record_key
-from webapp.storage.columns import now
+from webapp.storage.columns import Document, now
 from webapp.storage.database import database
 from webapp.storage.generations import AgentGeneration, GenerationBase, GenerationQuery
 from webapp.storage.messages import AgentMessage, MessageBase, MessageQuery
@@ -134,6 +134,17 @@ class ContextBase(Record):
 class AgentContext(ContextBase):
     message_model = AgentMessage
     generation_model = AgentGeneration
+
+    # What a person does with a chat.
+    model: Mapped[str | None]  # Chosen in place of the agent's own.
+    read_at: Mapped[datetime | None]
+    pinned: Mapped[bool] = mapped_column(default=False)
+    archived: Mapped[bool] = mapped_column(default=False)
+    tags: Mapped[list[str] | None] = mapped_column(Document)
+
+    @property
+    def unread(self) -> bool:
+        return self.read_at is None or self.read_at < self.updated_at
 
 
 @functools.cache

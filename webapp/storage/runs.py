@@ -99,6 +99,9 @@ class AgentRun(Record):
     unpriced_count: Mapped[int] = mapped_column(default=0)
     estimated_count: Mapped[int] = mapped_column(default=0)
 
+    rating: Mapped[int | None]  # The owner's thumbs: 1 or -1.
+    comment: Mapped[str | None]
+
     client_id: Mapped[str | None]  # Set when a browser sent it. Sending it again changes nothing.
     stream_id: Mapped[str | None]
     question_id: Mapped[int | None]
