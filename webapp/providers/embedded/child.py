@@ -55,7 +55,7 @@ class Child:
             os.dup2(log.fileno(), sys.stderr.fileno())
         self._seat.publish(Report(self._status))
 
-        llama.require_library()  # Before a long download, not after it.
+        llama.load_library()  # Before a long download, not after it.
         path = store.obtain(self._spec, self._folder, self._choose, self._progress)
         self._progress("loading", 0, 0)
         with llama.serving(path, self._status.model, self._folder / LOG_NAME) as server:

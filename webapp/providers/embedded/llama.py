@@ -19,7 +19,10 @@ _CONTEXT = 8192
 _TEMPLATE = Path(__file__).with_name("tools.jinja")
 
 
-def require_library() -> None:
+def load_library() -> None:
+    # By default libgomp's threads spin for milliseconds while they wait for each other. When the
+    # app takes one of their cores, that slows a reply twentyfold. It reads this as it loads.
+    os.environ.setdefault("GOMP_SPINCOUNT", "300")
     try:
         importlib.import_module("xllamacpp")
     except ImportError as error:
@@ -77,7 +80,7 @@ def _set_chat_format(params: Any, template: str) -> None:
 
 
 def _threads() -> int:
-    """A thread per core that we may really use: llama.cpp's threads spin while they wait."""
+    """A thread per core that we may really use: every step waits for the slowest thread."""
     limits = [os.cpu_count() or 1]
     if hasattr(os, "sched_getaffinity"):
         # Two hyperthreads of a core share its arithmetic units.
