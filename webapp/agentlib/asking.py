@@ -15,12 +15,22 @@ from webapp.agentlib.requests import clipped
 from webapp.agentlib.shortening import Fitted, Shortener
 from webapp.agentlib.stopping import Stopped
 from webapp.providers.catalog import Model
-from webapp.providers.errors import ContextLengthError, ProviderError, RefusalError
+from webapp.providers.errors import (
+    ContextLengthError,
+    ProviderError,
+    RefusalError,
+    StaleReasoningError,
+)
 from webapp.providers.exchange import Request
 
 RETRIES = 2
 LONGEST_WAIT_SECONDS = 120
 _SHORTENINGS = 8
+
+
+def _replays(model: Model, fitted: Fitted) -> bool:
+    states = (getattr(message, "replay", None) or {} for message in fitted.messages)
+    return any(state.get("origin") == model.dialect.origin for state in states)
 
 
 class Asker:
@@ -34,6 +44,7 @@ class Asker:
     ) -> None:
         self._journal, self._provenance, self._policy = journal, provenance, policy
         self.models = models  # A model that has failed is not asked again in this turn.
+        self.purpose = "reply"
         self._notice = notice
         self._shortener = Shortener(journal, self._new_call)
         self.latest: MeteredCall | None = None  # The last call that asked for a reply.
@@ -54,6 +65,7 @@ class Asker:
                 self._notice(failed, f"{reason}, so {self.models[0]} was asked instead.")
 
     def _new_call(self, model: Model, request: Request, **options: Any) -> MeteredCall:
+        options.setdefault("purpose", self.purpose)
         return MeteredCall(self._journal, self._provenance, model, request, self._policy, **options)
 
     def _ready(self, name: str) -> Generator[Event, None, Model]:
@@ -67,6 +79,7 @@ class Asker:
 
     def _ask(self, model: Model, request: Request) -> Generator[Event, None, MeteredCall]:
         retries = shortenings = 0
+        afresh = False
         refused: tuple[Fitted, ContextLengthError] | None = None
         while True:
             fitted = yield from self._shortener.fit(model, request)
@@ -95,6 +108,9 @@ class Asker:
                 sent = replace(request, messages=clipped(fitted.messages, fitted.clip))
                 self._shortener.learn(model, sent, error)
                 refused = fitted, error
+            elif isinstance(error, StaleReasoningError) and not afresh and _replays(model, fitted):
+                # Otherwise every later turn of this chat would fail in the same way.
+                model, afresh, refused = model.afresh(), True, None
             else:
                 refused = None
                 yield from self._wait_to_retry(error, retries)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from datetime import timedelta
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from sqlalchemy import Connection, Select, bindparam, select
 
 from webapp.agentlib.events import Event
 from webapp.agentlib.running import RunningCall
-from webapp.agentlib.stopping import StopSignal
+from webapp.agentlib.stopping import Stopped, StopSignal
 from webapp.providers.exchange import Json
 from webapp.providers.redaction import without_reasoning
 from webapp.storage import AgentGeneration, AgentRun, ContextBase, GenerationBase
@@ -42,7 +43,7 @@ class Streaming(NamedTuple):
 @functools.cache
 def _standing() -> Select[*tuple[Any, ...]]:
     runs = AgentRun.__table__.c
-    columns = select(runs.status, runs.stop_requested, runs.seq)
+    columns = select(runs.status, runs.stop_requested, runs.finished_at)
     return columns.where(runs.id == bindparam("id")).with_for_update()
 
 
@@ -63,6 +64,8 @@ class Journal:
         self.owner_id = owner_id
         self.agent = agent
         self.context = context
+        # The built-in context that the run and its cost are filed under.
+        self.filed_under = context.id if context and context.is_built_in else None
         self.stop = stop
         self.caller = caller
         self.redact = redact
@@ -75,6 +78,7 @@ class Journal:
         self._jobs: list[tuple[Job, bool]] = []
         self._columns: Json = {}
         self._events: list[Event] = []
+        self._committed: deque[Event] = deque()  # Not yet passed on.
 
     @property
     def turn_id(self) -> int:
@@ -129,30 +133,42 @@ class Journal:
         event.run_id, event.seq = self.run_id, self.streaming.seq
         return event
 
-    def commit(self, *, progress: Json | None = None) -> list[Event]:
-        """Write all that is queued. If that fails it stays queued, for the turn's last commit."""
-        visible = sum(event.visible for event in self._events)
-        after = Streaming(self.streaming.seq + visible, progress=progress or {})
+    def commit(self, *, progress: Json | None = None, last: Event | None = None) -> Iterator[Event]:
+        """Write all that is queued, and give the events that nobody has taken yet.
+
+        If the write fails it stays queued, for the turn's last commit. That one brings the `last`
+        event, and raises `Stopped` if it would complete or pause a run that has been stopped.
+        """
+        events, seq = [*self._events, last] if last else self._events, self.streaming.seq
+        after = Streaming(seq + sum(event.visible for event in events), progress=progress or {})
         database().write(lambda connection: self._write(connection, after))
-        events, seq = self._events, self.streaming.seq
         self.opening, self._jobs, self._columns, self._events = None, [], {}, []
         self.streaming = after
         for event in events:
             seq += event.visible
             event.run_id, event.seq = self.run_id, seq
-        return events
+        self._committed += events
+        return self._untaken()
+
+    def _untaken(self) -> Iterator[Event]:
+        while self._committed:
+            yield self._committed.popleft()
 
     def _write(self, connection: Connection, after: Streaming) -> None:
-        status = "running"
+        ours, status, ending = True, "running", self._columns.get("status")
         if self.opening:
             self.opening(connection)
         else:
             found = connection.execute(_standing(), {"id": self.run_id}).first()
+            # Whoever recovered or deleted the run has dealt with its rows, but not its last cost.
+            ours = found is not None and found.finished_at is None
             status = found.status if found else "deleted"
             if found is None or status != "running" or found.stop_requested:
                 self.stop.set()
-        # Whoever recovered or deleted the run has dealt with its rows, but not with its last cost.
-        ours = status in ("running", "cancelled")
+        if (ending == "waiting" and self.stop.is_set()) or (
+            ending == "complete" and status != "running"
+        ):
+            raise Stopped
         for job, always in self._jobs:
             if ours or always:
                 job(connection)
@@ -163,6 +179,6 @@ class Journal:
                 "lease_expires_at": now() + LEASE,
             }
             columns |= self._columns
-            if status == "cancelled":
-                columns |= {"status": status, "finished_at": now(), "paused": None}
+            if status != "running":  # As `run.cancel()` left it.
+                columns["status"] = status
             update_row(connection, AgentRun, self.run_id, columns)

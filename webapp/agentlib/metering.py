@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import queue
 import time
 from collections.abc import Iterator, Sequence
@@ -36,7 +37,9 @@ from webapp.storage.runs import refresh_totals
 from webapp.storage.statements import insert_row, update_row
 
 _IMAGE_TOKENS = 1000
+_MAY_BE_CHARGED = ("unavailable", "refusal")
 _UNBATCHED_SECONDS = 0.02
+_UNBATCHED_READS = 50  # With no text by now, it is writing a call, which nobody watches.
 
 
 def message_tokens(message: Json) -> int:
@@ -54,6 +57,13 @@ def request_tokens(request: Request) -> int:
     """An estimate, for a call whose usage is not known yet or never will be."""
     fixed = estimate_tokens(request.instructions) + len(dump_json(request.tools)) // 4
     return fixed + sum(map(message_tokens, request.messages))
+
+
+def _with_output_estimated(known: Usage, reply: Completion) -> Usage:
+    thought = max(known.reasoning_tokens, estimate_tokens(reply.reasoning))
+    written = [reply.text, reply.refusal or "", *(call.raw_arguments for call in reply.tool_calls)]
+    output = max(known.output_tokens, thought + estimate_tokens("".join(written)))
+    return replace(known, output_tokens=output, reasoning_tokens=thought)
 
 
 @dataclass(eq=False)
@@ -88,28 +98,36 @@ class MeteredCall:
         events = journal.commit()
 
         inbox: queue.SimpleQueue[bytes | Ended | None] = queue.SimpleQueue()
-        reader, line = model.reader(), Line(inbox.put)
+        reader, line = model.reader(sent.options.stop or ()), Line(inbox.put)
         ended: Ended | None = None
         self._started = time.monotonic()
         was_sent = not journal.stop.is_set()
         try:
             if was_sent:
                 model.transport.send(model.path, body, line)
-            yield from events
-            with journal.stop.calling(lambda: inbox.put(None)):
-                while not (ended or reader.done) and (arrived := inbox.get()) is not None:
-                    if isinstance(arrived, Ended):
+            # Stop hangs up at once, even if our caller is slow to ask for the next event.
+            with journal.stop.calling(lambda: (inbox.put(None), line.hang_up())):
+                yield from events
+                for count in itertools.count():
+                    if not isinstance(arrived := inbox.get(), bytes):
                         ended = arrived
                         break
                     reader.feed(arrived)
-                    if inbox.empty() and not reader.done:
+                    if reader.done:
+                        break
+                    if count == _UNBATCHED_READS:
+                        line.batch_after = 0
+                    if inbox.empty():
                         yield from self._deltas(reader, line)
         finally:
             self.stopped = stopped = not (ended or reader.done)
             if stopped or reader.completion.error:
                 line.hang_up()
+            else:
+                line.let_go()
             self.completion = reader.finish(ended.error if ended else None, stopped=stopped)
-            self._settle(billable=was_sent and (ended is None or ended.billable))
+            taken_on = ended is None or ended.billable or self.completion.has_output
+            self._settle(billable=was_sent and taken_on)
         if not self.completion.error or self.completion.text:
             yield from self._deltas(reader, line, final=True)
 
@@ -151,10 +169,9 @@ class MeteredCall:
         }
         call = common | {"provider": dialect.preset.name, "model": dialect.model}
         call |= {"purpose": self.purpose, "status": "pending"}
-        outermost = journal.lineage[-1].context
         entry = {
             "owner_id": journal.owner_id,
-            "context_id": outermost.id if outermost and outermost.is_built_in else None,
+            "context_id": journal.lineage[-1].filed_under,
             "turn_id": journal.turn_id,
             "agent": journal.agent,
             "version": self.provenance.version,
@@ -187,28 +204,17 @@ class MeteredCall:
 
     def _charge(self, *, billable: bool) -> Charge:
         reply = self.completion
-        error = reply.error
-        # An error in the provider's own words, before any output, is a refusal of the request.
-        refused = error and (error.code or error.type) and not reply.has_output
-        if reply.usage:
-            usage = reply.usage
-        elif refused or not billable:
+        error, usage = reply.error, reply.usage
+        # A broken connection or a content filter may be charged for. A rejection is not.
+        rejected = error and (error.code or error.type or error.kind not in _MAY_BE_CHARGED)
+        estimated = False
+        if usage is None and (not billable or (rejected and not reply.has_output)):
             usage = Usage()
-        else:
-            thought = estimate_tokens(reply.reasoning)
-            written = [
-                reply.text,
-                reply.refusal or "",
-                *(c.raw_arguments for c in reply.tool_calls),
-            ]
-            output = thought + estimate_tokens("".join(written))
-            usage = replace(self._guess, output_tokens=output, reasoning_tokens=thought)
-        return Charge.of(
-            usage,
-            self.model.rates(usage, self._at, reply),
-            estimated=reply.usage is None and usage.total_tokens > 0,
-            reported=reply.reported_cost,
-        )
+        elif usage is None or ((error or self.stopped) and not reply.finish_reason):
+            # Some providers count as they go, so what they last said may be behind the text.
+            usage, estimated = _with_output_estimated(usage or self._guess, reply), True
+        rates = self.model.rates(usage, self._at, reply)
+        return Charge.of(usage, rates, estimated=estimated, reported=reply.reported_cost)
 
     def _settle(self, *, billable: bool) -> None:
         journal, reply = self.journal, self.completion

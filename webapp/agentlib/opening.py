@@ -4,13 +4,14 @@ import pkgutil
 from dataclasses import asdict, dataclass, field
 
 from pydantic import BaseModel
-from sqlalchemy import Connection, select
+from sqlalchemy import ColumnElement, Connection, select
 from sqlalchemy.exc import IntegrityError
 
 from webapp.agentlib.base import AgentBase
 from webapp.agentlib.errors import RunUnavailableError
 from webapp.agentlib.journal import Journal, Streaming
 from webapp.agentlib.plan import Plan
+from webapp.agentlib.recovery import interrupt_lapsed_runs
 from webapp.agentlib.requests import references, resolve
 from webapp.agentlib.tool_calls import close_approval_span
 from webapp.providers.exchange import Json, Options
@@ -39,7 +40,8 @@ def open_new(agent: AgentBase, plan: Plan, journal: Journal, columns: Json) -> O
         "agent_name": type(agent).__name__,
         "agent": journal.agent,
         "action_name": plan.action,
-        "context_id": context.id if context and context.is_built_in else None,
+        "context_id": journal.filed_under,
+        "custom_context": context.address if context and not context.is_built_in else None,
         "in_chat": bool(context and context.is_chat and not caller),
         "turn_id": caller and caller.journal.turn_id,
         "parent_span_id": caller and caller.span_id,
@@ -48,6 +50,9 @@ def open_new(agent: AgentBase, plan: Plan, journal: Journal, columns: Json) -> O
     }
     if (runnable := getattr(agent, "runnable", None)) is not None:
         columns["runnable_type"], columns["runnable_id"] = record_key(runnable)
+
+    if context and columns["in_chat"] and context.message_count:
+        interrupt_lapsed_runs(context_id=context.id)  # A script has no server to do it.
 
     def create(connection: Connection) -> None:
         try:
@@ -73,13 +78,27 @@ def open_queued(plan: Plan, journal: Journal, run: AgentRun, columns: Json) -> O
     given = [message for message in plan.history if not isinstance(message, StoredMessage)]
     if len(given) == len(plan.history):
         thread = [message for message in thread if message.id >= question_id]
-    tip = {"leaf_id": run.leaf_id, "trace_id": journal.trace_id, "updated_at": now()}
-    journal.later(lambda connection: update_row(connection, type(context), context.id, tip))
+    _go_on(journal, leaf_id=run.leaf_id)
     return Opening([*given, *thread])
+
+
+def _go_on(journal: Journal, **changes: object) -> None:
+    """Begin in the transcript as it stands, with no new question."""
+    if (context := journal.context) is None:
+        return
+
+    def write(connection: Connection) -> None:
+        columns = {"trace_id": journal.trace_id, "updated_at": now(), **changes}
+        update_row(connection, type(context), context.id, columns)
+        leaf, count = context.tip(connection)
+        journal.context_state = context.id, count, leaf or 0
+
+    journal.later(write)
 
 
 def _question(text: str | None, journal: Journal) -> list[Json]:
     if text is None:
+        _go_on(journal)
         return []
     message, changes = StoredMessage(role="user", content=text), {"trace_id": journal.trace_id}
     if journal.context and not journal.context.title:
@@ -88,10 +107,12 @@ def _question(text: str | None, journal: Journal) -> list[Json]:
     return [message]
 
 
-def _take_up(journal: Journal, run: AgentRun, status: str, columns: Json) -> None:
+def _take_up(
+    journal: Journal, run: AgentRun, status: str, columns: Json, *only_if: ColumnElement[bool]
+) -> None:
     journal.run_id, journal.spent = run.id, to_dollars(run.cost_nano)
     journal.streaming = Streaming(run.seq)
-    claim = _runs.update().where(_runs.c.id == run.id, _runs.c.status == status)
+    claim = _runs.update().where(_runs.c.id == run.id, _runs.c.status == status, *only_if)
 
     def take(connection: Connection) -> None:
         try:
@@ -106,7 +127,9 @@ def _take_up(journal: Journal, run: AgentRun, status: str, columns: Json) -> Non
     journal.opening = take
 
 
-def paused_state(plan: Plan, journal: Journal, messages: list[Json], steps: int) -> Json:
+def paused_state(
+    agent: AgentBase, plan: Plan, journal: Journal, messages: list[Json], steps: int
+) -> Json:
     """What another process needs to go on with the turn. Call it once the messages have rows."""
     output = plan.output
     return {
@@ -119,18 +142,22 @@ def paused_state(plan: Plan, journal: Journal, messages: list[Json], steps: int)
         "output": output and f"{output.__module__}:{output.__qualname__}",
         "context_id": journal.context and journal.context.id,
         "steps": steps,
+        "parties": agent.parties(),
     }
 
 
 def resumed_plan(agent: AgentBase, run_id: int, output: type[BaseModel] | None) -> Plan:
     run, owner = AgentRun.find(run_id), agent.owner
     mine = run and run.agent == agent.slug and (run.owner_id == (owner and owner.id) or not owner)
+    missing = LookupError(f"{type(agent).__name__} has no run {run_id} for this user.")
     if run is None or not mine:
-        raise LookupError(f"{type(agent).__name__} has no run {run_id} for this user.")
+        raise missing
     with database().snapshot() as connection:
         state = connection.scalar(select(_runs.c.paused).filter_by(id=run_id, status="waiting"))
         if state is None:
             raise RunUnavailableError(f"Run {run_id} is {run.status}, and waits for no approval.")
+        if state["parties"] != agent.parties():  # They need not be users of ours.
+            raise missing
         messages = resolve(connection, state["messages"], AgentGeneration)
     if state["output"] and output is None:
         try:
@@ -178,7 +205,10 @@ def decide(run_id: int, decisions: dict[int, bool], by: User | None) -> list[App
 
 
 def open_resumed(plan: Plan, journal: Journal, run: AgentRun) -> Opening:
-    _take_up(journal, run, "waiting", {"status": "running", "paused": None})
+    # Someone else may have taken the run on to a later pause since this plan was read.
+    same_pause = _runs.c.paused["steps"].as_integer() == plan.steps_taken
+    _take_up(journal, run, "waiting", {"status": "running", "paused": None}, same_pause)
+    _go_on(journal)
     step = max(n for n, message in enumerate(plan.history) if message["role"] == "assistant")
     waiting = {message["tool_call_id"] for message in plan.history[step + 1 :]}
     approvals = Approval.select().where(Approval.call_id.in_(waiting), run_id=run.id).all()

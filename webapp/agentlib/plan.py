@@ -22,6 +22,9 @@ class Plan:
     trace_id: str | None = None
     action: str = ""
     params: Json = field(default_factory=dict)
+    # For work about a chat that is no turn of it, such as naming it.
+    purpose: str = "reply"
+    chat_id: int | None = None
     # Set for a run that waits for approvals, which this turn goes on with.
     resumes: int | None = None
     decisions: Mapping[int, bool] = field(default_factory=dict)

@@ -3,7 +3,7 @@
 import logging
 import secrets
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from contextlib import closing, nullcontext
 from dataclasses import replace
 from decimal import Decimal
@@ -40,7 +40,6 @@ from webapp.agentlib.metering import MeteredCall
 from webapp.agentlib.output import parse_output
 from webapp.agentlib.plan import Plan
 from webapp.agentlib.provenance import Provenance
-from webapp.agentlib.recovery import close_open_steps
 from webapp.agentlib.running import running_call
 from webapp.agentlib.stopping import Stopped, StopSignal
 from webapp.agentlib.tool_batch import ToolBatch
@@ -49,10 +48,12 @@ from webapp.agentlib.tool_execution import failure
 from webapp.providers.exchange import Json, Request, ToolCall
 from webapp.providers.text import dump_json
 from webapp.storage import AgentRun, Approval
+from webapp.storage.approvals import close_open_steps
 from webapp.storage.cohorts import instructions_digest
 from webapp.storage.columns import now
 from webapp.storage.messages import StoredMessage
 from webapp.storage.runs import new_trace_id
+from webapp.storage.statements import update_row
 
 log = logging.getLogger(__name__)
 MAX_NESTING = 8
@@ -83,22 +84,25 @@ class Turn:
             caller=caller,
             redact=policy.redact,
         )
+        journal.filed_under = plan.chat_id or journal.filed_under
         if agent.max_cost_per_turn is not None:
             journal.cost_limit = Decimal(str(agent.max_cost_per_turn))
         self.provenance = Provenance(agent, plan)
         self.asker = Asker(journal, self.provenance, policy, list(plan.models), self._notice)
+        self.asker.purpose = plan.purpose
         self.offered = {tool["name"]: tool for tool in plan.tools if tool["type"] == "function"}
         self.messages: list[Json] = []
         self.steps, self.calls_made = plan.steps_taken, 0
         self.notices = {text: text for text in (run and run.notices) or ()}
         self.text = ""
+        self.ending: Event | None = None
+        self.failure: Exception | None = None
         self.kept: MeteredCall | None = None
         self.began = time.monotonic()
         self.timed = bool(run and run.first_token_ms is not None)
 
     def stream(self) -> Generator[Event, None, None]:
         journal, caller = self.journal, self.journal.caller
-        failed: Exception | None = None
         with (
             heartbeat.watching(journal),
             caller.stop.calling(journal.stop.set) if caller else nullcontext(),
@@ -107,26 +111,32 @@ class Turn:
                 with closing(self._work()) as events:
                     for event in events:
                         yield self._seen(event)
+                        if self.failure:
+                            raise self.failure
+                last = self._commit()
             except Stopped:
-                self._end("cancelled", TurnFinished(self._reply("cancelled")))
-            except RunUnavailableError as error:
-                if journal.opening:
-                    raise
-                failed = self._fail(error)
+                last = self._cancel()
             except Exception as error:
-                failed = self._fail(error)
+                if journal.opening and isinstance(error, RunUnavailableError):
+                    raise  # The run is someone else's to end.
+                last = self._fail(error)
             except BaseException:  # The caller has left, by closing the stream or by Ctrl-C.
-                self._end("cancelled", TurnFinished(self._reply("cancelled")))
-                for event in self._commit():
+                for event in self._cancel():
                     self._seen(event)
                 raise
-            last = self._commit()
-        yield from map(self._seen, last)
-        if failed:
-            raise failed
+        seen = map(self._seen, last)
+        try:
+            yield from seen
+        finally:
+            list(seen)  # The hooks see the end even if the caller does not stay for it.
+        if self.failure:
+            raise self.failure
 
     def _seen(self, event: Event) -> Event:
-        self.agent.on_event(event)
+        try:
+            self.agent.on_event(event)
+        except Exception as error:  # Raised once the caller has the event, so that none is lost.
+            self.failure = self.failure or error
         if caller := self.journal.caller:
             if isinstance(event, ToolStarted):
                 caller.report(event.description or event.name, True)
@@ -146,7 +156,8 @@ class Turn:
             call = yield from self.asker.ask(self._request())
             self.steps += 1
             if invocations := self._keep(call):
-                yield from self._run_tools(invocations)
+                ready = [i for i in invocations if not i.needs_approval]
+                yield from ToolBatch(self.journal, ready).run()
                 if waiting := [i for i in invocations if i.needs_approval]:
                     return self._pause(waiting)
                 continue
@@ -231,7 +242,7 @@ class Turn:
             message.replay = {"origin": call.model.dialect.origin, **reply.replay}
         invocations = self._invocations(calls)
         if calls:
-            message["tool_calls"] = [_as_history(each) for each in calls]
+            message["tool_calls"] = [invocation.as_history() for invocation in invocations]
         columns = {
             "generation_id": call.ids["generation"],
             "status": "partial" if partial else "done",
@@ -259,11 +270,6 @@ class Turn:
     def _invocation(self, call: ToolCall) -> Invocation:
         self.calls_made += 1
         return Invocation(self.agent, self.journal, call, self.calls_made - 1)
-
-    def _run_tools(self, invocations: list[Invocation]) -> Iterator[Event]:
-        yield from ToolBatch(self.journal, [i for i in invocations if not i.needs_approval]).run()
-        if self.journal.stop.is_set():
-            raise Stopped
 
     def _decided(self, approval: Approval) -> Invocation:
         arguments = approval.arguments
@@ -297,51 +303,48 @@ class Turn:
         self._end("complete", TurnFinished(self._reply("complete", output)))
 
     def _pause(self, waiting: list[Invocation]) -> None:
-        for invocation in waiting:
-            invocation.ask_for_approval()
+        journal = self.journal
 
-        def keep_state(_: Connection) -> None:
-            plan = replace(self.plan, models=self.asker.models)
-            state = opening.paused_state(plan, self.journal, self.messages, self.steps)
-            self.journal.update_run(paused=state)
+        def wait(connection: Connection) -> None:
+            if isinstance(self.ending, TurnPaused):  # A stop may overtake it before the commit.
+                for invocation in waiting:
+                    invocation.ask_for_approval(connection)
+                state = opening.paused_state(
+                    self.agent, self.plan, journal, self.messages, self.steps
+                )
+                update_row(connection, AgentRun, journal.run_id, {"paused": state})
 
-        self.journal.later(keep_state)
-        self.journal.update_run(status="waiting", lease_expires_at=None)
-        self.journal.announce(TurnPaused(self._reply("waiting")))
+        journal.later(wait)
+        self._take_notices()
+        journal.update_run(status="waiting", lease_expires_at=None)
+        self.ending = TurnPaused(self._reply("waiting"))
 
-    def _fail(self, error: Exception) -> Exception:
+    def _cancel(self) -> list[Event]:
+        self._end("cancelled", TurnFinished(self._reply("cancelled")))
+        return self._commit()
+
+    def _fail(self, error: Exception) -> list[Event]:
+        self.failure = error
         kind, message = explain(error)
         if kind == "agent":
             log.error("A turn of %s failed", type(self.agent).__name__, exc_info=error)
         self._reply("failed")
         self._end("failed", TurnFailed(error), error=message, error_kind=kind)
-        return error
+        return self._commit()
 
     def _end(self, status: str, event: Event, /, **columns: Any) -> None:
-        journal = self.journal
+        journal, self.ending = self.journal, event
         if status != "complete":
             journal.later(lambda c: close_open_steps(c, journal.run_id, journal.context))
         self._take_notices()
         journal.update_run(status=status, finished_at=now(), output=self.text, **columns)
         journal.update_run(lease_expires_at=None)
-        journal.announce(event)
 
     def _commit(self) -> list[Event]:
-        events = self.journal.commit()
-        for event in events:
-            if isinstance(event, TurnFinished | TurnPaused):
-                event.reply.run_id = event.run_id
-            if isinstance(event, TurnPaused):
-                undecided = Approval.select().where(run_id=event.run_id, decided_at=None)
-                event.reply.pending = undecided.all()
+        events, ending = list(self.journal.commit(last=self.ending)), self.ending
+        if isinstance(ending, TurnFinished | TurnPaused):
+            ending.reply.run_id = ending.run_id
+        if isinstance(ending, TurnPaused):
+            undecided = Approval.select().where(run_id=ending.run_id, decided_at=None)
+            ending.reply.pending = undecided.all()
         return events
-
-
-def _as_history(call: ToolCall) -> Json:
-    """Broken arguments replay as none. The generation and the span keep what was written."""
-    arguments = dump_json(call.arguments or {}).decode()
-    return {
-        "id": call.id,
-        "type": "function",
-        "function": {"name": call.name, "arguments": arguments},
-    }
