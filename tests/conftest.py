@@ -12,6 +12,7 @@ from webapp.config import Settings
 from webapp.providers.presets import PRESETS
 from webapp.storage.database import current
 
+pytest_plugins = ["tests.support.web"]
 settings.register_profile(
     "seeded",
     derandomize=True,

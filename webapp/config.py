@@ -29,6 +29,7 @@ class Settings(BaseSettings):
     models: str = ""  # More models for people to pick from, separated by commas.
     titles: bool = True  # Whether a model names chats whose first message is long.
     database_url: str | None = None
+    reload: bool = False  # Whether to pick up edits to the agents directory.
     max_sockets: int = Field(default=1000, ge=1)
     max_sockets_per_user: int = Field(default=20, ge=1)
     log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"

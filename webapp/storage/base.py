@@ -1,16 +1,21 @@
 """The declarative base that the library and Flask-SQLAlchemy share."""
 
 import re
+import warnings
+from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
 from typing import Any, ClassVar, Self
+from uuid import UUID
 
 from sqlalchemy import Connection, Insert, MetaData, Table, inspect
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.orm import DeclarativeBase, Mapped, declared_attr, mapped_column
+from sqlalchemy.exc import NoReferencedTableError
+from sqlalchemy.orm import DeclarativeBase, Mapped, declared_attr, mapped_column, registry
+from sqlalchemy.orm.attributes import set_committed_value
 
 from webapp.storage.columns import MAX_ID, CleanText, Exact, Id, Instant, now
-from webapp.storage.database import database
+from webapp.storage.database import Database, current, database
 from webapp.storage.query import Query
 
 Json = dict[str, Any]
@@ -35,7 +40,10 @@ class Base(DeclarativeBase):
             "pk": "pk_%(table_name)s",
         }
     )
-    type_annotation_map = {int: Id, str: CleanText, datetime: Instant, Decimal: Exact}
+    registry = registry(
+        metadata=metadata,
+        type_annotation_map={int: Id, str: CleanText, datetime: Instant, Decimal: Exact},
+    )
 
 
 class Record(Base):
@@ -47,13 +55,22 @@ class Record(Base):
     created_at: Mapped[datetime] = mapped_column(default=now, sort_order=-1)
 
     def __init_subclass__(cls, **options: Any) -> None:
-        # An agent's file declares its tables again each time that it is loaded.
-        if not vars(cls).get("__abstract__") and not cls.__module__.startswith("webapp."):
-            name = vars(cls).get("__tablename__") or f"{snake_case(cls.__name__)}s"
-            known = cls.metadata.tables.get(name)
-            if known is not None and not known.info["built_in"]:
-                cls.metadata.remove(known)
-        super().__init_subclass__(**options)
+        if vars(cls).get("__abstract__") or _is_ours(cls):
+            return super().__init_subclass__(**options)
+        name = vars(cls).get("__tablename__") or f"{snake_case(cls.__name__)}s"
+        if (known := cls.metadata.tables.get(name)) is not None:
+            if known.info.get("built_in"):
+                raise TypeError(
+                    f"The table {name} is Glassdesk's own. Give {cls.__name__} another name."
+                )
+            cls.metadata.remove(known)  # An agent's file declares it again at each reload.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "This declarative base already contains a class")
+            super().__init_subclass__(**options)
+        if current.database:
+            with suppress(NoReferencedTableError):  # It is created with the table that it needs.
+                create_custom_tables(current.database)
+        return None
 
     @declared_attr.directive
     @classmethod
@@ -63,7 +80,7 @@ class Record(Base):
     @declared_attr.directive
     @classmethod
     def __table_args__(cls) -> tuple[Any, ...]:
-        info = {"built_in": cls.__module__.startswith("webapp.")}
+        info = {"built_in": _is_ours(cls)}
         return (*cls.indexes(), {"sqlite_autoincrement": True, "info": info})
 
     @classmethod
@@ -93,9 +110,12 @@ class Record(Base):
         return self
 
     def reload(self) -> Self:
-        with database().session() as session:
-            session.add(self)
-            session.refresh(self)
+        """Read the row again. No session takes hold of the record, so threads may share it."""
+        if (fresh := self.find(self.id)) is None:
+            raise LookupError(f"{type(self).__name__} {self.id} has been deleted.")
+        for column in self.__mapper__.column_attrs:
+            if column.key in vars(fresh):
+                set_committed_value(self, column.key, vars(fresh)[column.key])
         return self
 
     def delete(self) -> None:
@@ -103,6 +123,16 @@ class Record(Base):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.id}>"
+
+
+def _is_ours(model: type) -> bool:
+    return model.__module__.startswith("webapp.")
+
+
+def create_custom_tables(database: Database) -> None:
+    """Create the tables that agents' own files declare. Existing ones are left as they are."""
+    if tables := [t for t in Base.metadata.tables.values() if not t.info.get("built_in")]:
+        database.write(lambda connection: Base.metadata.create_all(connection, tables))
 
 
 def insert_if_new(connection: Connection, table: Table) -> Insert:
@@ -113,11 +143,12 @@ def insert_if_new(connection: Connection, table: Table) -> Insert:
 
 def record_key(subject: object) -> tuple[str, str]:
     """The type and id by which rows refer to anything: a record, a name or a number."""
-    if isinstance(subject, str | int):
-        return type(subject).__name__, str(subject)
+    kind = subject.__class__.__name__  # Unlike `type`, this sees through a proxy.
+    if isinstance(subject, str | int | UUID):
+        return kind, str(subject)
     identity = getattr(subject, "id", None)
     if identity is None and (state := inspect(subject, raiseerr=False)) and state.identity:
         identity = ":".join(map(str, state.identity))
     if identity is None:
-        raise ValueError(f"This {type(subject).__name__} has no id. Save it first, or give it one.")
-    return type(subject).__name__, str(identity)
+        raise ValueError(f"This {kind} has no id. Save it first, or give it one.")
+    return kind, str(identity)

@@ -1,48 +1,60 @@
 """Brings a database's schema up to date, once, however many processes start together."""
 
-from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from filelock import FileLock
 from sqlalchemy import Connection, inspect, text
 
-from webapp.config import ASSETS
-from webapp.storage.base import Base
+from webapp.config import ASSETS, SettingsError
+from webapp.storage.base import create_custom_tables
 from webapp.storage.database import Database
 
+__all__ = ["SchemaError", "create_custom_tables", "migrate"]
 MIGRATIONS = ASSETS / "migrations"
 _ADVISORY_LOCK = 0x676C6173
 
 
-class SchemaError(Exception):
+class SchemaError(SettingsError):
     """The database is not one that this version can use."""
 
 
 def migrate(database: Database) -> None:
+    """Also creates the tables that agents' own files have declared so far."""
     # A revision's id begins its file's name, so the usual start need not load Alembic.
     known = sorted(path.name.partition("_")[0] for path in MIGRATIONS.glob("versions/[0-9]*.py"))
     with database.read() as connection:
-        if _revision(connection) == known[-1]:
-            return
-    with _file_lock(database):
-        if database.is_sqlite:
-            with database.read() as connection:
-                connection.exec_driver_sql("PRAGMA journal_mode=WAL")
-        with database.transaction() as connection:
-            if not database.is_sqlite:
-                connection.execute(text(f"SELECT pg_advisory_xact_lock({_ADVISORY_LOCK})"))
+        is_ready = _revision(connection) == known[-1] and (
+            not database.is_sqlite or connection.scalar(text("PRAGMA journal_mode")) == "wal"
+        )
+    if not is_ready:
+        with _alone(database) as connection:
             if (revision := _revision(connection)) not in (None, *known):
                 raise SchemaError(
                     f"This database has schema {revision}, from a newer Glassdesk than this one, "
                     f"which knows {known[-1]}. Upgrade Glassdesk."
                 )
-            _upgrade(connection)
+            if revision != known[-1]:
+                _upgrade(connection)
+    create_custom_tables(database)
 
 
-def create_custom_tables(database: Database) -> None:
-    """Create the tables that agents' own files declare. Existing ones are left as they are."""
-    if tables := [t for t in Base.metadata.tables.values() if not t.info.get("built_in")]:
-        database.write(lambda connection: Base.metadata.create_all(connection, tables))
+@contextmanager
+def _alone(database: Database) -> Iterator[Connection]:
+    """A transaction that no other process is migrating in."""
+    if not database.is_sqlite:
+        with database.transaction() as connection:
+            connection.execute(text(f"SELECT pg_advisory_xact_lock({_ADVISORY_LOCK})"))
+            yield connection
+        return
+    with FileLock(f"{database.engine.url.database}.migrating"), database.read() as connection:
+        connection.detach()  # It must not go back to the pool with its foreign keys off.
+        connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+        # SQLite alters a table by copying it and dropping the old one, which would cascade.
+        connection.exec_driver_sql("PRAGMA foreign_keys=OFF")
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+        yield connection
+        connection.commit()
 
 
 def _revision(connection: Connection) -> str | None:
@@ -50,11 +62,6 @@ def _revision(connection: Connection) -> str | None:
         return None
     revision: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
     return revision
-
-
-def _file_lock(database: Database) -> AbstractContextManager[object]:
-    path = database.engine.url.database
-    return FileLock(Path(f"{path}.migrating")) if database.is_sqlite else nullcontext()
 
 
 def _upgrade(connection: Connection) -> None:

@@ -1,0 +1,167 @@
+// Keeps the page's turns equal to the stored ones: the stored state, plus every later event.
+import { announce } from "../messages.js";
+import { root } from "../preferences.js";
+import { request } from "../requests.js";
+import { addProgress, addText, flush, startClocks } from "./live.js";
+import { keepingPlace } from "./scroll.js";
+
+export const list = document.getElementById("turns");
+export const chatId = Number(list.dataset.chat);
+export const chatUrl = `${root}/chats/${chatId}`;
+const ACTIVE = ["pending", "running", "waiting"];
+const RETRY_MS = 300;
+
+// Events that cannot be applied yet, because an earlier one is missing.
+let early = [];
+let asking = null;
+let askAgain = false;
+
+export function parse(html) {
+  const template = document.createElement("template");
+  template.innerHTML = html;
+  return [...template.content.children];
+}
+
+function tellScreenReader(turn, before) {
+  for (const tool of turn.querySelectorAll(".tool")) {
+    const status = tool.dataset.toolStatus;
+    if (before.tools.get(tool.id) === status) continue;
+    const said = status === "running" ? tool.querySelector(".tool-line").textContent.trim() : "";
+    announce(said || `${tool.querySelector(".tool-name").textContent}: ${status}`);
+  }
+  const status = turn.dataset.status;
+  if (status === before.status || ACTIVE.includes(status)) return;
+  const ending = turn.querySelector(".failure span") ?? [...turn.querySelectorAll(".prose")].at(-1);
+  announce(status === "cancelled" ? "Stopped." : `Reply ${status}. ${ending?.textContent.slice(0, 1000) ?? ""}`);
+  document.body.dispatchEvent(new CustomEvent("turn-ended"));
+}
+
+/** Bring a turn that is on the page up to `fresh`, unless the page is already ahead of it. */
+function update(turn, fresh) {
+  const ahead = Number(turn.dataset.seq ?? 0) - Number(fresh.dataset.seq ?? 0);
+  if (ahead > 0 || (ahead === 0 && turn.dataset.revision === fresh.dataset.revision)) return;
+  const tools = new Map(Array.from(turn.querySelectorAll(".tool"), (t) => [t.id, t.dataset.toolStatus]));
+  const before = { status: turn.dataset.status, tools };
+  flush(turn);
+  Idiomorph.morph(turn, fresh, {
+    ignoreActiveValue: true,
+    callbacks: {
+      beforeAttributeUpdated: (name) => name !== "open", // What the reader has opened stays open.
+      beforeNodeRemoved: (node) => !node.matches?.(".editing"),
+    },
+  });
+  tellScreenReader(turn, before);
+}
+
+export function updateKnown(html) {
+  keepingPlace(() => {
+    for (const fresh of parse(html)) {
+      const turn = fresh.id && document.getElementById(fresh.id);
+      if (turn) update(turn, fresh);
+    }
+  });
+}
+
+/** Make the end of the page match the latest turns. Earlier ones that still lead to them stay. */
+export function showLatest(html) {
+  const fetched = parse(html);
+  const turns = fetched.filter((element) => element.matches(".turn"));
+  keepingPlace(() => {
+    let cursor = turns.length ? document.getElementById(turns[0].id) : null;
+    if (!cursor) list.replaceChildren(...fetched.filter((element) => !element.matches(".turn")));
+    for (const fresh of turns) {
+      const known = document.getElementById(fresh.id);
+      while (known && cursor && cursor !== known) cursor = removeAndStep(cursor);
+      if (known) {
+        cursor = known.nextElementSibling;
+        update(known, fresh);
+      } else {
+        list.insertBefore(fresh, cursor);
+      }
+    }
+    while (cursor) cursor = removeAndStep(cursor);
+  });
+  startClocks();
+  applyEarly();
+}
+
+function removeAndStep(element) {
+  const next = element.nextElementSibling;
+  element.remove();
+  return next;
+}
+
+/** Ask for the stored state. Answers are applied in order, and the last ask is always answered. */
+export function catchUp() {
+  askAgain = Boolean(asking);
+  asking ??= (async () => {
+    const waiting = new Set(early);
+    try {
+      showLatest((await request(`${chatUrl}/turns`)).html);
+      // A turn that the state does not have is on another branch, or in a list that is out of date.
+      early = early.filter((item) => !waiting.has(item) || turnOf(item.event));
+      if (early.length) setTimeout(catchUp, RETRY_MS);
+    } catch (failure) {
+      if (failure.status === 404) location.href = `${root}/`;
+      else if (early.length) setTimeout(catchUp, RETRY_MS * 5);
+    }
+    asking = null;
+    if (askAgain) catchUp();
+  })();
+  return asking;
+}
+
+const turnOf = (event) => document.getElementById(`turn-${event.turn_id}`);
+
+/** Returns false if the event has to wait. */
+function apply({ name, event }) {
+  const turn = turnOf(event);
+  if (!turn) return false;
+  if (name === "turn_state" && event.html) {
+    updateKnown(event.html);
+    startClocks();
+    return true;
+  }
+  const seq = Number(turn.dataset.seq);
+  if (event.seq <= seq) return true;
+  if (event.seq > seq + 1 || !turn.querySelector(".open-block")) return false;
+  turn.dataset.seq = event.seq;
+  if (name === "turn_text") addText(turn, event);
+  else if (name === "tool_status") addProgress(turn, event);
+  else turn.dataset.status = event.status;
+  return true;
+}
+
+function applyEarly() {
+  early = early.filter((item) => !apply(item));
+}
+
+export function receive(name, event) {
+  // A tool's status names no chat. If its turn is ours and not here yet, its state is on its way.
+  const ours = "chat_id" in event ? event.chat_id === chatId : turnOf(event) || early.some((i) => i.event.turn_id === event.turn_id);
+  if (!ours) return;
+  early.push({ name, event });
+  applyEarly();
+  if (early.length && !asking) catchUp();
+}
+
+const nearTop = new IntersectionObserver(
+  (entries) => entries.forEach(({ isIntersecting, target }) => isIntersecting && loadEarlier(target)),
+  { root: document.getElementById("scroller"), rootMargin: "400px" },
+);
+
+export async function loadEarlier(link) {
+  if (link.loading) return;
+  link.loading = true;
+  try {
+    const { html } = await request(link.dataset.url);
+    keepingPlace(() => link.replaceWith(...parse(html)));
+  } finally {
+    link.loading = false;
+  }
+}
+
+const watchTop = () => list.querySelectorAll(":scope > .earlier").forEach((link) => nearTop.observe(link));
+new MutationObserver(watchTop).observe(list, { childList: true });
+watchTop();
+startClocks();

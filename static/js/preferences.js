@@ -1,0 +1,15 @@
+// Choices that the server needs before it draws a page, so they live in cookies.
+export const root = document.documentElement.dataset.root;
+
+export function remember(name, value) {
+  document.cookie = `${name}=${value}; path=${root || "/"}; max-age=31536000; samesite=lax`;
+}
+
+remember("tz", Intl.DateTimeFormat().resolvedOptions().timeZone);
+
+addEventListener("click", ({ target }) => {
+  const chosen = target.closest("[data-set-theme]");
+  if (!chosen) return;
+  remember("theme", (document.documentElement.dataset.theme = chosen.dataset.setTheme));
+  for (const button of chosen.parentElement.children) button.ariaPressed = button === chosen;
+});

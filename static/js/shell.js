@@ -1,0 +1,40 @@
+// What every signed-in page does: HTMX's token and errors, menus, and keyboard shortcuts.
+import { openNeighbour } from "./chat_list.js";
+import "./clipboard.js";
+import { toast } from "./messages.js";
+import { root } from "./preferences.js";
+import { UNREACHABLE, csrfToken, explain } from "./requests.js";
+
+const askedFor = ({ detail }) => detail.requestConfig.triggeringEvent?.isTrusted;
+
+addEventListener("htmx:configRequest", ({ detail }) => (detail.headers["X-CSRFToken"] = csrfToken()));
+addEventListener("htmx:sendError", (event) => askedFor(event) && toast(UNREACHABLE));
+addEventListener("htmx:responseError", (event) => {
+  const { xhr } = event.detail;
+  if (askedFor(event)) toast(explain(xhr.status, xhr.getResponseHeader("Content-Type"), xhr.responseText));
+});
+
+addEventListener("click", ({ target }) => {
+  for (const menu of document.querySelectorAll(".menu[open]")) {
+    if (!menu.contains(target) || target.closest("[popovertarget]")) menu.open = false;
+  }
+});
+
+function shortcut({ key, ctrlKey, metaKey, shiftKey, altKey }) {
+  const command = ctrlKey || metaKey;
+  if (command && shiftKey && key.toLowerCase() === "o") return () => (location.href = `${root}/`);
+  if (command && !shiftKey && key === "k") return () => (location.href = `${root}/search`);
+  if (command && key === "/") return () => document.getElementById("shortcuts").togglePopover();
+  if (altKey && shiftKey && key === "ArrowUp") return () => openNeighbour(-1);
+  if (altKey && shiftKey && key === "ArrowDown") return () => openNeighbour(1);
+  if (shiftKey && key === "Escape") return () => document.getElementById("message")?.focus();
+  const menu = key === "Escape" && document.querySelector(".menu[open]");
+  if (menu) return () => ((menu.open = false), menu.querySelector("summary").focus());
+}
+
+addEventListener("keydown", (event) => {
+  const act = shortcut(event);
+  if (!act) return;
+  event.preventDefault();
+  act();
+});

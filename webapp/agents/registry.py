@@ -1,0 +1,163 @@
+"""Finds the agents that people can chat with: ours, and those in the agents directory."""
+
+import dataclasses
+import importlib
+import importlib.util
+import logging
+import sys
+import traceback
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+
+from webapp.agentlib import ChatAgent, DeclarationError, manifest
+from webapp.agents.assistant import AssistantAgent
+from webapp.agents.browser import BrowserAgent
+
+log = logging.getLogger(__name__)
+BUILT_IN: list[type[ChatAgent]] = [AssistantAgent, BrowserAgent]
+_WATCHED = (".py", ".md", ".jinja", ".json")
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    file: str
+    line: int | None
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.file}{f', line {self.line}' if self.line else ''}: {self.message}"
+
+
+class Registry:
+    """A file that fails to load becomes a `Problem`, and the other agents go on working."""
+
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        self.agents: dict[str, type[ChatAgent]] = {}
+        self.problems: list[Problem] = []
+        self.load()
+
+    @property
+    def default(self) -> type[ChatAgent]:
+        return AssistantAgent
+
+    def load(self) -> None:
+        self._stamp = self._fingerprint()
+        self._forget_modules()
+        agents = {agent.slug: agent for agent in BUILT_IN}
+        sources = dict.fromkeys(agents, "a built-in agent")
+        problems = []
+        for path in self._files():
+            try:
+                for agent in self._agents_in(path):
+                    if agent.slug in agents:
+                        clash = f"The slug {agent.slug!r} is taken by {sources[agent.slug]}."
+                        problems.append(Problem(path.name, _line_of(agent), f"{clash} Rename one."))
+                    else:
+                        _check(agent)
+                        agents[agent.slug], sources[agent.slug] = agent, path.name
+            except (Exception, SystemExit) as error:
+                problems.append(self._problem(path, error))
+        for problem in problems:
+            log.error("An agent did not load. %s", problem)
+        self.agents, self.problems = agents, problems
+
+    def reload_if_changed(self) -> bool:
+        if changed := self._fingerprint() != self._stamp:
+            self.load()
+            log.info("Reloaded the agents: %s", ", ".join(self.agents))
+        return changed
+
+    def _fingerprint(self) -> dict[Path, tuple[int, int]]:
+        stamps = {}
+        for path in self.directory.rglob("*"):
+            if path.suffix in _WATCHED and path.is_file():
+                stamps[path] = (stat := path.stat()).st_mtime_ns, stat.st_size
+        return stamps
+
+    def _files(self) -> list[Path]:
+        return [
+            path
+            for path in sorted(self.directory.glob("*"))
+            if path.name.lower().endswith((".py", ".agent.md"))
+            and not path.name.startswith((".", "_", "test_", "conftest."))
+        ]
+
+    def _forget_modules(self) -> None:
+        for name, module in list(sys.modules.items()):
+            source = getattr(module, "__dict__", {}).get("__file__") or ""
+            top = Path(source.removeprefix(f"{self.directory}/")).parts[:1]
+            # By name too: the directory may hold a virtual environment, or Glassdesk itself.
+            ours = top and top[0].removesuffix(".py") == name.removeprefix("_agent_").split(".")[0]
+            if ours and name.split(".")[0] != "webapp":
+                del sys.modules[name]
+        importlib.invalidate_caches()
+
+    def _agents_in(self, path: Path) -> Iterator[type[ChatAgent]]:
+        if path.suffix.lower() != ".py":
+            yield manifest.load_agent(path, base=ChatAgent)
+            return
+        module = self._import(path)
+        for value in dict.fromkeys(v for v in vars(module).values() if isinstance(v, type)):
+            written_here = value.__module__ == module.__name__
+            if written_here and issubclass(value, ChatAgent) and value.__name__[0] != "_":
+                yield value
+
+    def _import(self, path: Path) -> ModuleType:
+        """Under its plain name, so that files can import each other, unless a library has it."""
+        if str(self.directory) not in sys.path:
+            sys.path.append(str(self.directory))
+        name = path.stem
+        if (known := sys.modules.get(name)) and getattr(known, "__file__", None) == str(path):
+            return known
+        found = importlib.util.find_spec(name) if name.isidentifier() and not known else None
+        if found is None or found.origin != str(path):
+            name = f"_agent_{name}"
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__ = str(path)
+        # Cached bytecode is dated to the second, and would hide a quick edit.
+        caching, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+        try:
+            exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+        except BaseException:
+            del sys.modules[name]
+            raise
+        finally:
+            sys.dont_write_bytecode = caching
+        return module
+
+    def _problem(self, path: Path, error: BaseException) -> Problem:
+        message = str(error)
+        if isinstance(error, manifest.ManifestError):
+            return Problem(path.name, error.line, message)
+        frames = traceback.extract_tb(error.__traceback__)
+        places = [(frame.filename, frame.lineno) for frame in frames]
+        if isinstance(error, SyntaxError):
+            places.append((str(error.filename), error.lineno))
+            message = error.msg
+        inside = [place for place in places if Path(place[0]).parent == self.directory]
+        file, line = inside[-1] if inside else (path.name, None)
+        if Path(file).name != path.name:
+            message += f" (imported by {path.name})"
+        kind = "" if isinstance(error, DeclarationError) else f"{type(error).__name__}: "
+        return Problem(Path(file).name, line, kind + message)
+
+
+def _check(agent: type[ChatAgent]) -> None:
+    agent.check_templates()
+    for field in dataclasses.fields(agent):
+        required = field.default is field.default_factory is dataclasses.MISSING
+        if required and field.name not in ChatAgent.field_names():
+            raise DeclarationError(
+                f"{agent.__name__} needs {field.name!r}, which a chat cannot supply. "
+                "Give the field a default."
+            )
+
+
+def _line_of(agent: type[ChatAgent]) -> int | None:
+    source = getattr(sys.modules.get(agent.__module__), "__file__", "")
+    lines = Path(source).read_bytes().splitlines() if source else []
+    start = f"class {agent.__name__}(".encode()
+    return next((n for n, line in enumerate(lines, 1) if line.startswith(start)), None)

@@ -1,0 +1,67 @@
+"""The app factory. It starts no thread, loop or child: the serving process does that."""
+
+from flask import Flask, request
+from flask_wtf import CSRFProtect
+from htmx_flask import Htmx
+
+from webapp.agentlib import configure
+from webapp.agents.registry import Registry
+from webapp.config import ASSETS, Settings, load_settings
+from webapp.rendering.templates import install
+from webapp.runtime.announcer import Announcer
+from webapp.runtime.service import Runtime
+from webapp.storage.database import engine_options
+from webapp.web import assets, auth, branches, chats, memory, models, responses, turns
+from webapp.web.access import SIGN_IN_LASTS, logins, require_sign_in, signed_in_user
+from webapp.web.extensions import IdConverter, db
+from webapp.web.sockets import serve_sockets
+
+BLUEPRINTS = [
+    responses.bp,
+    assets.bp,
+    auth.bp,
+    chats.bp,
+    turns.bp,
+    branches.bp,
+    models.bp,
+    memory.bp,
+]
+
+
+def create_app(settings: Settings | None = None) -> Flask:
+    settings = settings or load_settings()
+    app = Flask("webapp", static_folder=None, template_folder=ASSETS / "templates")
+    app.config.update(
+        SECRET_KEY=settings.secret_key(),
+        SQLALCHEMY_DATABASE_URI=settings.database(),
+        SQLALCHEMY_ENGINE_OPTIONS=engine_options(settings.database()),
+        SESSION_COOKIE_NAME="glassdesk",
+        SESSION_COOKIE_SAMESITE="Lax",
+        SESSION_REFRESH_EACH_REQUEST=False,
+        PERMANENT_SESSION_LIFETIME=SIGN_IN_LASTS,
+        MAX_CONTENT_LENGTH=responses.MAX_REQUEST_BYTES,
+        MAX_FORM_MEMORY_SIZE=responses.MAX_REQUEST_BYTES,
+        WTF_CSRF_TIME_LIMIT=None,  # A chat may stay open for days.
+        WTF_CSRF_SSL_STRICT=False,  # It refuses any client that sends no Referer.
+    )
+    app.session_interface = responses.Sessions()
+    app.url_map.converters["int"] = IdConverter
+    install(app.jinja_env)
+    app.add_template_global(signed_in_user)
+    app.context_processor(lambda: {"root": request.script_root})
+
+    db.init_app(app)
+    logins.init_app(app, add_context_processor=False)
+    Htmx(app)
+    sockets = serve_sockets(app, settings)
+    announcer = Announcer(lambda name, payload, room: sockets.server.emit(name, payload, room))
+    with app.app_context():
+        configure(settings=settings, engine=db.engine, broadcast=announcer.tool_status)
+    app.extensions["runtime"] = runtime = Runtime(settings, Registry(settings.agents), announcer)
+
+    app.before_request(runtime.start)
+    app.before_request(require_sign_in)
+    CSRFProtect(app)
+    for blueprint in BLUEPRINTS:
+        app.register_blueprint(blueprint)
+    return app

@@ -1,0 +1,21 @@
+import click
+
+from webapp.agentlib import configure
+from webapp.agentlib.environment import environment
+from webapp.agents.registry import Registry
+from webapp.storage.database import database
+from webapp.storage.migrate import create_custom_tables
+
+
+@click.command()
+def command() -> None:
+    """Create or migrate the database, with any tables that your agents declare."""
+    configure()
+    settings = environment.settings
+    settings.secret_key()
+    registry = Registry(settings.agents)
+    create_custom_tables(database())
+    click.echo(f"Database: {database().engine.url}")
+    click.echo(f"Agents: {', '.join(registry.agents)}. Add your own in {settings.agents}")
+    if registry.problems:
+        raise click.ClickException("Some agents did not load, so their tables were not created.")

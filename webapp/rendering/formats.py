@@ -1,0 +1,82 @@
+"""Numbers as people read them. Every page uses these, so a figure looks the same everywhere."""
+
+import json
+from decimal import ROUND_HALF_UP, Decimal
+from typing import Protocol
+
+from webapp.storage.columns import to_dollars
+
+
+class Spending(Protocol):
+    """A run, or any other sum over the ledger."""
+
+    @property
+    def cost_nano(self) -> int: ...
+    @property
+    def generation_count(self) -> int: ...
+    @property
+    def unpriced_count(self) -> int: ...
+    @property
+    def estimated_count(self) -> int: ...
+
+
+def money(nano: int | None) -> str:
+    """Cents from a dollar up, and four digits below that. No price is not the same as $0."""
+    if nano is None:
+        return "unknown"
+    if nano == 0:
+        return "$0"
+    dollars = to_dollars(nano)
+    places = 2 if abs(dollars) >= 1 else 3 - dollars.adjusted()
+    whole, _, part = f"{dollars.quantize(Decimal(10) ** -places, ROUND_HALF_UP):,f}".partition(".")
+    return f"${whole}.{part.rstrip('0'):0<2}"
+
+
+def exact_money(nano: int | None) -> str:
+    return "" if nano is None else f"{to_dollars(nano).normalize():f}"
+
+
+def spending(total: Spending) -> str:
+    """A sum that says when it is estimated, or leaves out calls that have no price."""
+    if total.unpriced_count and not total.cost_nano:
+        return "cost unknown"
+    estimate = " (estimated)" if total.estimated_count and total.cost_nano else ""
+    unpriced = f" + {total.unpriced_count:,} unpriced" if total.unpriced_count else ""
+    return f"{money(total.cost_nano)}{estimate}{unpriced}"
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def duration(ms: float | None) -> str:
+    if ms is None:
+        return ""
+    if ms < 999.5:
+        return f"{ms:.0f} ms"
+    if ms < 59_950:
+        return f"{ms / 1000:.1f} s"
+    minutes, seconds = divmod(round(ms / 1000), 60)
+    return f"{minutes} min {seconds} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def unmasked(text: str) -> str:
+    """With invisible and direction-changing characters spelt out, for text to be approved."""
+    return "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in text)
+
+
+def pretty(value: object, limit: int | None = None) -> str:
+    """JSON, or text that holds JSON, indented. Past `limit` characters it is cut, and says so."""
+    if isinstance(value, str) and value[:1] in ("{", "[") and len(value) <= (limit or len(value)):
+        try:
+            value = json.loads(value)
+        except (ValueError, RecursionError):
+            return value
+    text = value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
+    if limit and len(text) > limit:
+        return f"{text[:limit]}\n… and {len(text) - limit:,} more characters"
+    return text

@@ -1,0 +1,31 @@
+"""The Jinja set-up that pages and pushed partials share."""
+
+import jinja2
+from markupsafe import Markup
+
+from webapp.config import ASSETS
+from webapp.rendering import formats
+from webapp.rendering.markdown import as_typed, markdown
+
+
+def icon(name: str) -> Markup:
+    """One of the symbols in `templates/_icons.html`."""
+    return Markup(f'<svg class="icon" aria-hidden="true"><use href="#i-{name}"/></svg>')
+
+
+def install(environment: jinja2.Environment) -> jinja2.Environment:
+    environment.trim_blocks = environment.lstrip_blocks = True
+    environment.globals["icon"] = icon
+    for function in (
+        *(formats.money, formats.exact_money, formats.spending, formats.number, formats.plural),
+        *(formats.duration, formats.pretty, formats.unmasked, markdown, as_typed),
+    ):
+        environment.filters[function.__name__] = function
+    return environment
+
+
+partials = install(
+    jinja2.Environment(
+        loader=jinja2.FileSystemLoader(ASSETS / "templates"), autoescape=True, auto_reload=False
+    )
+)

@@ -1,0 +1,31 @@
+"""One partial draws a turn for the page, for HTMX and for the socket."""
+
+import time
+
+from markupsafe import Markup
+
+from webapp.rendering.live_markdown import LiveMarkdown
+from webapp.rendering.templates import partials
+from webapp.reports.transcript import TurnView
+
+
+def render_turn(turn: TurnView, root: str, *, read_only: bool = False) -> Markup:
+    """`root` is the path under which the app is served."""
+    run = turn.run
+    partial = (run.partial if run else None) or {}
+    live = LiveMarkdown()
+    finished_blocks = live.add(partial["text"]) if partial.get("text") else ""
+    took = run and run.finished_at and run.started_at and run.finished_at - run.started_at
+    html = partials.get_template("chats/_turn.html").render(
+        turn=turn,
+        run=run,
+        root=root,
+        chat_url=f"{root}/chats/{turn.chat_id}",
+        read_only=read_only,
+        partial=partial,
+        finished_blocks=finished_blocks,
+        open_block=live.open_html,
+        took_ms=max(0, took.total_seconds() * 1000) if took else None,
+        clock=time.time(),
+    )
+    return Markup(html)

@@ -1,0 +1,1 @@
+"""Read-only queries behind the chat page, the dashboard and exports."""

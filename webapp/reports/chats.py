@@ -1,0 +1,76 @@
+"""A person's list of chats, and the figures above one chat."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import Text, case, cast, func, select, tuple_
+
+from webapp.providers.text import dump_json
+from webapp.reports.transcript import AnyRow
+from webapp.storage import AgentContext, AgentRun, LedgerEntry
+from webapp.storage.database import database
+
+PAGE_CHATS = 40
+_chats = AgentContext.__table__.c
+_UNREAD = func.coalesce(_chats.read_at < _chats.updated_at, True).label("unread")
+_LISTED = select(_chats.id, _chats.title, _chats.pinned, _chats.tags, _UNREAD).order_by(
+    _chats.updated_at.desc(), _chats.id.desc()
+)
+
+
+@dataclass(slots=True)
+class ChatList:
+    pinned: list[AnyRow]
+    recent: list[AnyRow]
+    states: dict[int, str]  # `running` or `waiting`, by chat id.
+    more: bool
+
+
+def list_chats(
+    owner_id: int, *, archived: bool = False, tag: str | None = None, after: int | None = None
+) -> ChatList:
+    """Pinned chats come with the first page. `after` is the last chat of the page before."""
+    own = _LISTED.where(_chats.owner_id == owner_id, _chats.is_chat, _chats.archived == archived)
+    if tag:
+        own = own.where(cast(_chats.tags, Text).contains(dump_json(tag).decode(), autoescape=True))
+    recent = own.where(~_chats.pinned).limit(PAGE_CHATS + 1)
+    active = select(AgentRun.context_id, AgentRun.status).filter_by(finished_at=None)
+    with database().read() as connection:
+        if after:
+            mark = select(_chats.updated_at).filter_by(id=after, owner_id=owner_id).correlate(None)
+            recent = recent.where(
+                tuple_(_chats.updated_at, _chats.id) < tuple_(mark.scalar_subquery(), after)
+            )
+        rows = list(connection.execute(recent))
+        pinned = [] if after else list(connection.execute(own.where(_chats.pinned)))
+        # Asked by status alone, which reads only the small index of unfinished runs.
+        unfinished = active.add_columns(AgentRun.owner_id, AgentRun.in_chat)
+        runs = [r for r in connection.execute(unfinished) if r.owner_id == owner_id and r.in_chat]
+    states = {run.context_id: "running" for run in runs}
+    states |= {run.context_id: "waiting" for run in runs if run.status == "waiting"}
+    return ChatList(pinned, rows[:PAGE_CHATS], states, len(rows) > PAGE_CHATS)
+
+
+@dataclass(slots=True)
+class ChatUsage:
+    spent: AnyRow  # `cost_nano`, `generation_count`, `unpriced_count` and `estimated_count`.
+    latest: AnyRow | None  # The last reply's `provider`, `model` and `tokens`.
+
+
+def chat_usage(chat_id: int) -> ChatUsage:
+    entry = LedgerEntry
+    spent = select(
+        func.coalesce(func.sum(entry.cost_nano), 0).label("cost_nano"),
+        func.count().label("generation_count"),
+        func.count(case((entry.cost_source == "unknown", 1))).label("unpriced_count"),
+        func.count(case((entry.cost_source == "estimated", 1))).label("estimated_count"),
+    ).where(entry.context_id == chat_id)
+    tokens = (entry.input_tokens + entry.output_tokens).label("tokens")
+    latest = (
+        select(entry.provider, entry.model, tokens)
+        .filter_by(context_id=chat_id, purpose="reply", tool=None)
+        .where(entry.input_tokens > 0)
+        .order_by(entry.id.desc())
+        .limit(1)
+    )
+    with database().read() as connection:
+        return ChatUsage(connection.execute(spent).one(), connection.execute(latest).first())

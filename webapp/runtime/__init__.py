@@ -1,0 +1,1 @@
+"""Starts, stops, resumes and recovers turns, and announces their events."""

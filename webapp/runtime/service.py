@@ -1,0 +1,104 @@
+"""The serving process's background life: it starts after the fork, and ends with the process."""
+
+import logging
+import sys
+import threading
+import time
+
+from filelock import FileLock
+
+from webapp.agentlib.environment import environment
+from webapp.agentlib.heartbeat import heartbeat
+from webapp.agentlib.recovery import interrupt_lapsed_runs
+from webapp.agents.registry import Registry
+from webapp.config import Settings
+from webapp.providers.prices import load_prices
+from webapp.providers.transport import load_sdk
+from webapp.rendering.templates import partials
+from webapp.runtime.announcer import Announcer
+from webapp.runtime.lock import take_serving_lock
+from webapp.runtime.workers import Workers
+from webapp.storage import AgentRun
+from webapp.storage.columns import now
+from webapp.storage.database import database
+
+log = logging.getLogger(__name__)
+_SWEEP_SECONDS = 5
+_RELOAD_SECONDS = 0.5
+
+
+class Runtime:
+    def __init__(self, settings: Settings, registry: Registry, announcer: Announcer) -> None:
+        self.settings, self.registry, self.announcer = settings, registry, announcer
+        self.workers = Workers(registry, announcer)
+        self._lock: FileLock | None = None
+        self._starting = threading.Lock()
+        self._closed = threading.Event()
+
+    def start(self) -> None:
+        """Calling it again does nothing."""
+        if self._lock:
+            return
+        with self._starting:
+            if self._lock:
+                return
+            lock = take_serving_lock(self.settings, wait=5)
+            # With the default 5 ms, a tool that computes makes every other chat stutter.
+            sys.setswitchinterval(0.001)
+            self._expire_leases()
+            self._sweep()
+            self._lock = lock
+        threading.Thread(target=self._keep_house, name="housekeeping", daemon=True).start()
+
+    def drain(self, seconds: float) -> None:
+        """Start no more turns, and give the running ones this long to finish."""
+        self.workers.accepting = False
+        deadline = time.monotonic() + seconds
+        while self.workers.busy and time.monotonic() < deadline:
+            time.sleep(0.05)
+
+    def close(self) -> None:
+        """A turn that is still running keeps its text, and reads as interrupted after a restart."""
+        self._closed.set()
+        self.workers.accepting = False
+        heartbeat.checkpoint(list(heartbeat.running().values()))
+        environment.catalog.close()
+        if self._lock:
+            self._lock.release()
+
+    def _expire_leases(self) -> None:
+        """We hold the lock, so whichever process ran browsers' turns before us is gone."""
+        runs = AgentRun.__table__
+        orphans = runs.update().filter_by(finished_at=None, status="running")
+        orphans = orphans.where(runs.c.client_id.is_not(None))
+        database().write(lambda c: c.execute(orphans, {"lease_expires_at": now()}))
+
+    def _sweep(self) -> None:
+        for run in interrupt_lapsed_runs():
+            if run.in_chat:
+                self.announcer.turn(run.id)
+        self.workers.wake_all()
+
+    def _warm_up(self) -> None:
+        """Load what the first turn needs, once the first page has had its chance."""
+        catalog = environment.catalog
+        if embedded := catalog.embedded(catalog.default_name()):
+            embedded.start()
+        self._closed.wait(0.2)
+        load_sdk()
+        partials.get_template("chats/_turn.html")
+        if catalog.configured():
+            load_prices()
+
+    def _keep_house(self) -> None:
+        self._warm_up()
+        swept = time.monotonic()
+        while not self._closed.wait(_RELOAD_SECONDS if self.settings.reload else _SWEEP_SECONDS):
+            try:
+                if self.settings.reload:
+                    self.registry.reload_if_changed()
+                if time.monotonic() - swept >= _SWEEP_SECONDS:
+                    swept = time.monotonic()
+                    self._sweep()
+            except Exception:
+                log.exception("Housekeeping failed, and will be tried again")

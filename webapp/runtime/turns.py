@@ -1,0 +1,87 @@
+"""Runs a chat's turns one after another. It needs only the chat's id, and no browser."""
+
+import logging
+from typing import Any
+
+from sqlalchemy import bindparam, select
+
+from webapp.agentlib import ChatAgent, Prompt, RunUnavailableError, StopSignal, TurnError
+from webapp.agentlib.chat import Chat
+from webapp.agentlib.errors import explain
+from webapp.agentlib.recovery import end_run
+from webapp.agents.registry import Registry
+from webapp.runtime.announcer import Announcer, TurnAnnouncer
+from webapp.storage import AgentContext, AgentRun, Approval, User
+from webapp.storage.database import database
+
+log = logging.getLogger(__name__)
+_UNFINISHED = (
+    select(AgentRun, AgentContext, User)
+    .join(AgentContext, AgentContext.id == AgentRun.context_id)
+    .join(User, User.id == AgentRun.owner_id)
+    .where(
+        AgentRun.context_id == bindparam("chat"), AgentRun.in_chat, AgentRun.finished_at.is_(None)
+    )
+    .order_by(AgentRun.status == "pending", AgentRun.id)
+    .limit(1)
+)
+
+
+class MissingAgentError(TurnError):
+    kind = "setup"
+
+
+def agent_for(registry: Registry, chat: AgentContext) -> type[ChatAgent]:
+    if (agent := registry.agents.get(chat.agent)) is None:
+        raise MissingAgentError(
+            f"This chat's agent, {chat.agent}, is not loaded. The start page tells admins why."
+        )
+    return agent
+
+
+def next_turn(chat_id: int) -> tuple[AgentRun, AgentContext, User] | None:
+    """The run to work on, unless one is running or is still waiting for a decision."""
+    with database().session() as session:
+        found = session.execute(_UNFINISHED, {"chat": chat_id}).first()
+    if found is None or found[0].status == "running":
+        return None
+    run, chat, user = found
+    if run.status == "waiting" and Approval.select().where(run_id=run.id, decided_at=None).first():
+        return None
+    return run, chat, user
+
+
+def run_turn(
+    run: AgentRun,
+    chat: AgentContext,
+    user: User,
+    registry: Registry,
+    announcer: Announcer,
+    stop: StopSignal,
+) -> None:
+    announce, started = TurnAnnouncer(announcer, run), False
+    try:
+        for event in _prompt(run, chat, user, registry).stream(run=run, stop=stop):
+            started = True
+            announce(event)
+    except RunUnavailableError:
+        return  # Someone else has taken it up, or ended it.
+    except (Exception, SystemExit) as error:
+        if started:
+            return  # The turn has stored and announced its own failure.
+        kind, message = explain(error)
+        log.error("Turn %s could not start", run.id, exc_info=error if kind == "agent" else None)
+        end_run(run.id, run.status, "failed", error=message, error_kind=kind)
+        announcer.turn(run.id)
+
+
+def _prompt(run: AgentRun, chat: AgentContext, user: User, registry: Registry) -> Prompt[Any]:
+    agent = agent_for(registry, chat)(user=user, chat_id=chat.id, stream_id=run.stream_id)
+    assert isinstance(agent.conversation, Chat)
+    agent.conversation.keep_to(chat)
+    if run.status == "waiting":
+        return agent.resume(run.id, {})
+    prompt = agent.answer(run.input_prompt or "")
+    if run.model:
+        prompt.plan.models = list(dict.fromkeys([run.model, *prompt.plan.models[1:]]))
+    return prompt

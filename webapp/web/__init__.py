@@ -1,0 +1,1 @@
+"""Blueprints and socket handlers. Each view finds, acts and renders."""

@@ -1,0 +1,92 @@
+"""Signing in and out, and the link that creates the first admin."""
+
+import hmac
+import re
+
+from flask import Blueprint, abort, current_app, redirect, render_template, request, url_for
+from flask.typing import ResponseReturnValue
+from flask_login import current_user
+from sqlalchemy import Connection
+from sqlalchemy.exc import IntegrityError
+from werkzeug.exceptions import TooManyRequests
+
+from webapp.storage import User
+from webapp.storage.database import database
+from webapp.storage.users import AccountError
+from webapp.web.access import public, sign_in, sign_out, signed_in_user
+from webapp.web.extensions import go_to
+from webapp.web.sockets import close_sockets, sign_in_room
+from webapp.web.throttle import check_password
+
+bp = Blueprint("auth", __name__)
+_LOCAL_PATH = re.compile(r"/(?![/\\])[^\x00-\x20\\]*")
+_ADMINS = User.select().where(is_admin=True).limit(1)
+
+
+def setup_token(secret_key: str) -> str | None:
+    """The secret in the first admin's link, or `None` once there is an admin."""
+    if _ADMINS.first():
+        return None
+    return hmac.new(secret_key.encode(), b"first admin", "sha256").hexdigest()[:32]
+
+
+def _destination() -> str:
+    wanted = request.args.get("next", "")
+    return wanted if _LOCAL_PATH.fullmatch(wanted) else url_for("chats.new")
+
+
+def _login_page(error: str | None = None) -> str:
+    return render_template("auth/login.html", error=error, empty=not User.select().first())
+
+
+@bp.route("/login", methods=["GET", "POST"])
+@public
+def login() -> ResponseReturnValue:
+    if request.method != "POST":
+        return redirect(_destination()) if signed_in_user() else _login_page()
+    try:
+        user = check_password(request.form.get("username", ""), request.form.get("password", ""))
+    except TooManyRequests as refusal:
+        return _login_page(refusal.description), 429, {"Retry-After": str(refusal.retry_after)}
+    if user is None:
+        return _login_page("That name and password do not match."), 401
+    sign_in(user)
+    return go_to(_destination())
+
+
+@bp.post("/logout")
+def logout() -> ResponseReturnValue:
+    room = sign_in_room(current_user.sign_in_id)
+    sign_out()
+    close_sockets(room)
+    response = go_to(url_for("auth.login"))
+    response.headers["Clear-Site-Data"] = '"storage"'  # Drafts.
+    return response
+
+
+@bp.route("/setup/<token>", methods=["GET", "POST"])
+@public
+def setup(token: str) -> ResponseReturnValue:
+    expected = setup_token(current_app.config["SECRET_KEY"])
+    if expected is None or not hmac.compare_digest(token.encode(), expected.encode()):
+        abort(404, "This link is wrong, or has been used already.")
+    if request.method != "POST":
+        return render_template("auth/setup.html")
+    try:
+        form = request.form
+        admin = User.build(form.get("username", ""), form.get("password", ""), admin=True)
+        database().write(lambda connection: _save_first_admin(connection, admin))
+    except AccountError as error:
+        return render_template("auth/setup.html", error=error), 422
+    except IntegrityError:
+        return render_template("auth/setup.html", error="That name is taken."), 422
+    sign_in(admin)
+    return go_to(url_for("chats.new"))
+
+
+def _save_first_admin(connection: Connection, admin: User) -> None:
+    with database().session(connection) as session:
+        if session.scalar(_ADMINS.statement):
+            raise AccountError("This link has been used already.")
+        session.add(admin)
+        session.flush()

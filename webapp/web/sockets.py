@@ -1,0 +1,135 @@
+"""Socket.IO. A connection joins its user's room, and hears of nothing else."""
+
+import threading
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+
+import orjson
+from flask import Flask, current_app
+from flask_login import current_user
+from flask_socketio import SocketIO, join_room
+from werkzeug.exceptions import Forbidden, HTTPException, TooManyRequests
+
+from webapp.config import Settings
+from webapp.providers.exchange import Json
+from webapp.providers.text import clean, dump_json
+from webapp.reports.transcript import read_turn
+from webapp.runtime.announcer import stream_owner, user_room
+from webapp.storage import AgentRun
+from webapp.web.access import signed_in_user
+from webapp.web.catch_up import checkpoint_now
+
+
+class _FastJson:
+    loads = staticmethod(orjson.loads)
+
+    @staticmethod
+    def dumps(value: object, **_: object) -> str:
+        return dump_json(value).decode()
+
+
+def sign_in_room(sign_in_id: int) -> str:
+    return f"sign-in:{sign_in_id}"
+
+
+def close_sockets(room: str) -> None:
+    server = current_app.extensions["socketio"].server
+    for sid, _ in list(server.manager.get_participants("/", room)):
+        server.disconnect(sid)
+
+
+def serve_sockets(app: Flask, settings: Settings) -> SocketIO:
+    # Engine.IO's default lets only our own origin connect.
+    sockets = SocketIO(
+        app,
+        async_mode="threading",
+        transports=["websocket"],
+        json=_FastJson,
+        max_http_buffer_size=16_384,
+        async_handlers=False,
+    )
+    sockets.on_event("connect", _connect)
+    sockets.on_event("subscribe", _subscribe)
+    app.wsgi_app = _Gate(app, app.wsgi_app, settings)  # type: ignore[method-assign]
+    return sockets
+
+
+def _connect(auth: object = None) -> bool:
+    if (user := signed_in_user()) is None:
+        return False
+    join_room(user_room(user.id))
+    join_room(sign_in_room(current_user.sign_in_id))
+    return True
+
+
+def _subscribe(request: object = None, *_: object) -> Json:
+    """A stream's state so far. Its later events reach the owner's room anyway."""
+    stream_id = request.get("stream_id") if isinstance(request, dict) else None
+    user = signed_in_user()
+    if not (user and isinstance(stream_id, str) and stream_owner(stream_id) == str(user.id)):
+        return {"ok": False}
+    run = AgentRun.select().where(owner_id=user.id, stream_id=clean(stream_id)).last()
+    if run:
+        checkpoint_now([run.id])
+    if not (run and (turn := read_turn(run.id)) and turn.run):
+        return {"ok": True, "stream_id": stream_id}
+    partial = turn.run.partial or {}
+    return {
+        "ok": True,
+        "stream_id": stream_id,
+        "chat_id": turn.chat_id,
+        "turn_id": run.id,
+        "seq": turn.run.seq,
+        "status": turn.status,
+        "text": "\n\n".join(filter(None, (turn.text, partial.get("text")))),
+        "tools": [_tool_state(call, partial) for call in turn.replies if call.role == "tool"],
+    }
+
+
+def _tool_state(call: Any, partial: Json) -> Json:
+    details = call.details or {}
+    lines = partial.get("progress", {}).get(call.tool_call_id) or details.get("progress", ())
+    return {
+        "call_id": call.tool_call_id,
+        "name": call.tool_name,
+        "status": call.status,
+        "description": details.get("description"),
+        "progress": [line["text"] for line in lines],
+    }
+
+
+class _Gate:
+    """Each open socket holds one of the server's threads, so count them before they open."""
+
+    def __init__(self, app: Flask, inner: WSGIApplication, settings: Settings) -> None:
+        self._app, self._inner, self._settings = app, inner, settings
+        self._open: Counter[int] = Counter()
+        self._lock = threading.Lock()
+
+    def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        if not environ.get("PATH_INFO", "").startswith("/socket.io"):
+            return self._inner(environ, start_response)
+        try:
+            user_id = self._admit(environ)
+        except HTTPException as refusal:
+            return refusal(environ, start_response)
+        try:
+            return self._inner(environ, start_response)  # Returns when the socket closes.
+        finally:
+            with self._lock:
+                self._open -= Counter([user_id])
+
+    def _admit(self, environ: WSGIEnvironment) -> int:
+        with self._app.request_context(environ):
+            if (user := signed_in_user()) is None:
+                raise Forbidden("Sign in first.")
+        with self._lock:
+            if (
+                self._open[user.id] >= self._settings.max_sockets_per_user
+                or self._open.total() >= self._settings.max_sockets
+            ):
+                raise TooManyRequests("Too many open pages. This one will ask for updates instead.")
+            self._open[user.id] += 1
+        return user.id
