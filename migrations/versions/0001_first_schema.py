@@ -63,6 +63,7 @@ def upgrade() -> None:
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("thread_key", sa.Text()),
         sa.Column("is_chat", sa.Boolean(), nullable=False),
+        sa.Column("for_one_call", sa.Boolean(), nullable=False),
         sa.Column("title", sa.Text(), nullable=False),
         sa.Column("trace_id", sa.Text()),
         sa.Column("leaf_id", INTEGER),
@@ -192,6 +193,7 @@ def upgrade() -> None:
         sa.Column("created_at", sa.BigInteger(), nullable=False),
         sa.Column("owner_id", INTEGER),
         sa.Column("context_id", INTEGER),
+        sa.Column("custom_context", sa.Text()),
         sa.Column("in_chat", sa.Boolean(), nullable=False),
         sa.Column("turn_id", INTEGER),
         sa.Column("parent_span_id", INTEGER),
@@ -249,12 +251,19 @@ def upgrade() -> None:
     op.create_index("ix_agent_runs_context_id", "agent_runs", ["context_id"])
     op.create_index("ix_agent_runs_created_at", "agent_runs", ["created_at"])
     op.create_index(
+        "ix_agent_runs_custom_context",
+        "agent_runs",
+        ["custom_context"],
+        sqlite_where=sa.text("custom_context IS NOT NULL"),
+        postgresql_where=sa.text("custom_context IS NOT NULL"),
+    )
+    op.create_index(
         "ix_agent_runs_one_per_chat",
         "agent_runs",
         ["context_id"],
         unique=True,
-        sqlite_where=sa.text("in_chat AND status IN ('running', 'waiting')"),
-        postgresql_where=sa.text("in_chat AND status IN ('running', 'waiting')"),
+        sqlite_where=sa.text("in_chat AND status != 'pending' AND finished_at IS NULL"),
+        postgresql_where=sa.text("in_chat AND status != 'pending' AND finished_at IS NULL"),
     )
     op.create_index(
         "ix_agent_runs_owner_id_client_id", "agent_runs", ["owner_id", "client_id"], unique=True

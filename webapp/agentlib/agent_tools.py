@@ -8,7 +8,7 @@ from typing import Any
 from webapp.agentlib.base import AgentBase
 from webapp.agentlib.errors import DeclarationError
 from webapp.agentlib.prompt import Prompt
-from webapp.agentlib.tool_marks import Description, Marks, marks_of
+from webapp.agentlib.tool_marks import Description, Marks, check_seconds, marks_of
 from webapp.agentlib.tool_schemas import Tool, normalized, signature_schema
 from webapp.agentlib.tools import HasTools, ToolSource
 from webapp.providers.exchange import Json
@@ -50,7 +50,9 @@ class AgentTool(ToolSource):
     def _build(self) -> Tool:
         method = getattr(self.agent, self.action)
         parameters, check = signature_schema(inspect.unwrap(method))
-        summary = self.summary or inspect.getdoc(method) or vars(self.agent).get("__doc__") or ""
+        summary = (
+            self.summary or inspect.getdoc(method) or inspect.cleandoc(self.agent.__doc__ or "")
+        )
         schema = normalized({"name": self.name, "description": summary, "parameters": parameters})
         return Tool(schema, self._run, check, self.marks)
 
@@ -75,6 +77,7 @@ def agent_tool(
     """Offer `OtherAgent.action`. `description` is for the model, and `status` for the watcher."""
     if (agent := getattr(action, "__agent__", None)) is None:
         raise DeclarationError("agent_tool takes an @action, as in agent_tool(OtherAgent.answer).")
+    check_seconds("A tool's timeout", timeout)
     status = status or f"Asking {agent.slug}..."
     marks = Marks(approval=approval, timeout=timeout, described=True, description=status)
     return AgentTool(agent, action.__name__, description, marks)

@@ -18,7 +18,8 @@ from webapp.agentlib.prompt import Prompt
 from webapp.agentlib.tool_schemas import normalized
 from webapp.providers.catalog import qualified
 from webapp.providers.exchange import Json, Options
-from webapp.providers.text import clean, clean_all
+from webapp.providers.text import clean
+from webapp.storage.messages import StoredMessage
 
 A = TypeVar("A", bound=Callable[..., Prompt[Any]])
 M = TypeVar("M", bound=BaseModel)
@@ -39,8 +40,8 @@ def action(method: A) -> A:
             )
         _, *given = signature.bind(agent, *args, **kwargs).arguments.items()
         # The message is stored as the run's input already.
-        params = {name: value for name, value in given if value != prompt.plan.message}
-        prompt.plan.params = jsonable(clean_all(params))
+        params = {name: jsonable(value) for name, value in given}
+        prompt.plan.params = {n: v for n, v in params.items() if v != prompt.plan.message}
         return prompt
 
     vars(run)["__action__"] = True
@@ -87,6 +88,18 @@ class ApplicationAgent(AgentBase):
         trace_id: str | None = None,
     ) -> Prompt[Any]:
         """`tool_choice` is auto, required, none or a tool's name, and binds the first step only."""
+        if not all(isinstance(m, dict) and "role" in m for m in history):
+            raise TypeError(
+                'A history is a list of dicts such as {"role": "user", "content": "Hi"}.'
+            )
+        if message is None and history and _is_new_question(history[-1]):
+            history, message = history[:-1], history[-1]["content"]
+        if not isinstance(message, str | None):
+            raise TypeError(
+                f"A message is a string, not {type(message).__name__}. A list goes in history=."
+            )
+        if output is not None and not (isinstance(output, type) and issubclass(output, BaseModel)):
+            raise TypeError(f"output= takes a pydantic model's class, not {output!r}.")
         message = None if message is None else clean(message)
         if not (message.strip() if message is not None else history):
             raise ValueError("A prompt needs a message that is not blank, or a history.")
@@ -148,6 +161,11 @@ class ApplicationAgent(AgentBase):
         plan = resumed_plan(self, run_id, output)
         plan.decisions = decisions
         return Prompt(self, plan)
+
+
+def _is_new_question(message: Json) -> bool:
+    is_text = message["role"] == "user" and isinstance(message.get("content"), str)
+    return is_text and not isinstance(message, StoredMessage)
 
 
 @functools.lru_cache(maxsize=256)

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Sequence
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any, ClassVar, TypeVar, dataclass_transform
 
@@ -19,7 +20,7 @@ from webapp.agentlib.tool_marks import marks_of
 from webapp.agentlib.tool_schemas import Tool, method_tool
 from webapp.providers.exchange import Json
 from webapp.storage import ContextBase, User
-from webapp.storage.base import slug_of
+from webapp.storage.base import record_key, slug_of
 
 D = TypeVar("D", bound="Declaration")
 
@@ -70,12 +71,15 @@ class AgentBase:
     def __init_subclass__(cls) -> None:
         if not cls.__name__.isidentifier():
             raise DeclarationError("An agent is stored under its class's name. Give it one.")
+        doc = cls.__doc__
         try:
             dataclasses.dataclass(cls, kw_only=True, eq=False, repr=False, match_args=False)
         except ValueError as error:
             raise DeclarationError(
                 f"{cls.__name__}: {error}. If it is a setting, remove its annotation."
             ) from None
+        cls.__doc__ = doc  # In place of the signature that `dataclass` makes up.
+        _check_fields(cls)
         for name in cls.actions():
             _own_action(cls, name)
         if "slug" not in vars(cls):
@@ -83,10 +87,15 @@ class AgentBase:
         cls._members = {}
         for base in reversed(cls.__mro__):
             cls._members |= vars(base)
-        check_settings(cls)
+        check_settings(cls, cls.field_names())
         bases = {base.__name__ for base in cls.__mro__}
         for name, member in cls._members.items():
-            is_tool = inspect.isfunction(member) and marks_of(member).is_tool
+            is_tool = any(marks_of(m).is_tool for m in (member, _wrapped(member)))
+            if is_tool and not inspect.isfunction(member):
+                raise DeclarationError(
+                    f"{cls.__name__}.{name} is a {type(member).__name__}. Make it a plain method, "
+                    "and use `@cached` to keep its results."
+                )
             needs = "HasTools" if is_tool else isinstance(member, Declaration) and member.mixin
             if needs and needs not in bases:
                 raise DeclarationError(
@@ -122,6 +131,10 @@ class AgentBase:
         values = (getattr(self, name, None) for name in ("user", *self.field_names()))
         return next((value for value in values if isinstance(value, User)), None)
 
+    def parties(self) -> dict[str, str]:
+        """Whom and what this agent acts for. Cached results and approvals are theirs alone."""
+        return identities(user=getattr(self, "user", None) or self.owner)
+
     @property
     def session(self) -> Session:
         """The running tool's own database session. It is committed when the tool returns."""
@@ -155,6 +168,35 @@ class AgentBase:
         Records are matched to calls by `tool_call_id`, or by position if they have none.
         """
         return ()
+
+
+def identities(**subjects: object) -> dict[str, str]:
+    """Each subject's type and id. One that has no id is left out."""
+    found = {}
+    for name, subject in subjects.items():
+        with suppress(ValueError):
+            found[name] = ":".join(record_key(subject))
+    return found
+
+
+def _wrapped(member: object) -> object:
+    if isinstance(member, staticmethod | classmethod):
+        return member.__func__
+    return member.fget if isinstance(member, property) else None
+
+
+def _check_fields(cls: type[AgentBase]) -> None:
+    for field in dataclasses.fields(cls):  # type: ignore[arg-type]
+        where, member = (
+            f"{cls.__name__}.{field.name}",
+            inspect.getattr_static(cls, field.name, None),
+        )
+        if isinstance(member, Declaration) and field.name in vars(cls):
+            raise DeclarationError(f"{where} is not a field. Remove its annotation.")
+        if isinstance(member, Declaration | property) or (
+            inspect.isfunction(member) and field.name not in vars(cls)
+        ):
+            raise DeclarationError(f"{where} hides something that it inherits. Rename the field.")
 
 
 def _own_action(cls: type[AgentBase], name: str) -> None:

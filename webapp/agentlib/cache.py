@@ -4,7 +4,7 @@ import json
 import logging
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Protocol, TypeVar, cast
 
@@ -13,7 +13,7 @@ from sqlalchemy import Connection, or_, select
 from sqlalchemy.exc import SQLAlchemyError
 
 from webapp.agentlib.running import running_call
-from webapp.providers.text import checksum, dump_json
+from webapp.providers.text import checksum, clean_all, dump_json
 from webapp.storage import CacheEntry
 from webapp.storage.base import insert_if_new, record_key
 from webapp.storage.columns import now
@@ -24,7 +24,14 @@ log = logging.getLogger(__name__)
 
 
 def jsonable(value: object) -> Any:
-    return to_jsonable_python(value, fallback=str, bytes_mode="base64", inf_nan_mode="strings")
+    """Anything as JSON values whose text every database and provider accepts."""
+    return clean_all(to_jsonable_python(clean_all(value), fallback=_plain, bytes_mode="base64"))
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Mapping):
+        return dict(value)
+    return list(value) if isinstance(value, Sequence) else str(value)
 
 
 class CacheStore(Protocol):
@@ -100,12 +107,15 @@ class ToolCache:
         if not self.enabled:
             return compute()
         key = checksum([tool, jsonable(args), None if scope is None else record_key(scope)])
+        call = running_call.get()
         if (stored := self.store.get(key)) is not None:
             replayed = {**stored, "cached": True} if isinstance(stored, dict) else stored
-            if call := running_call.get():
+            if call:
                 call.replayed = replayed
             return cast("T", replayed)
         result = compute()
+        if call and call.stop.is_set():  # It was given up on, and may have returned early.
+            return result
         value = jsonable(result)
         if value is not None and not (isinstance(value, dict) and "error" in value):
             self.store.set(key, value, self.default_ttl if ttl is None else ttl)

@@ -31,6 +31,14 @@ class Chat(Context[AgentContext]):
         assert self._pinned is not None
         return self._pinned
 
+    @property
+    def messages(self) -> list[Json]:
+        """Reading makes no chat, so a message that is refused leaves no empty one behind."""
+        return [] if cast("ChatAgent", self._agent).chat_id is None else super().messages
+
+    def rejoin(self, context_id: int) -> None:
+        self.load(context_id=context_id)
+
     def load(self, *, contextable: object = _FROM_FIELD, context_id: int | None = None) -> Self:
         if context_id is None:
             self.existing()
@@ -43,7 +51,8 @@ class Chat(Context[AgentContext]):
     def create(self, *, contextable: object = _FROM_FIELD) -> Self:
         agent = cast("ChatAgent", self._agent)
         # What an agent says as another's tool is no chat of the person's.
-        values = agent.chat_columns(agent.owner) | {"is_chat": running_call.get() is None}
+        nested = running_call.get() is not None
+        values = agent.chat_columns(agent.owner) | {"is_chat": not nested, "for_one_call": nested}
         return self.keep_to(AgentContext(**values).save())
 
     def keep_to(self, chat: AgentContext) -> Self:

@@ -6,13 +6,11 @@ import re
 import sys
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Self, TypeVar, overload
 
-from webapp.agentlib.base import AgentBase, Declaration
+from webapp.agentlib.base import AgentBase, Declaration, identities
 from webapp.agentlib.errors import DeclarationError
 from webapp.agentlib.thread import C_co, Context
 from webapp.providers.exchange import Json
 from webapp.storage import AgentContext, ContextBase, GenerationBase, MessageBase, Record
-from webapp.storage.database import current
-from webapp.storage.migrate import create_custom_tables
 
 C = TypeVar("C", bound=ContextBase)
 R = TypeVar("R", bound=Record)
@@ -82,8 +80,6 @@ def has_context(
     if model is not AgentContext:
         model.message_model = message_model or _partner(model, MessageBase, "message")
         model.generation_model = generation_model or _partner(model, GenerationBase, "generation")
-        if current.database:
-            create_custom_tables(current.database)
     elif message_model or generation_model:
         raise DeclarationError("Custom message and generation tables need a custom model= too.")
     return ContextDeclaration(model, contextual, auto_save)
@@ -119,30 +115,36 @@ class _FirstContext(ContextDeclaration[ContextBase]):
         return contexts[0]
 
 
+def _is_context(member: object) -> bool:
+    return isinstance(member, ContextDeclaration) and not isinstance(member, _FirstContext)
+
+
 class HasContext(AgentBase):
     context: ClassVar[ContextDeclaration[ContextBase]] = _FirstContext()
+    _declared: ClassVar[list[ContextDeclaration[ContextBase]]] = []
 
-    @classmethod
-    def _declared(cls) -> list[ContextDeclaration[ContextBase]]:
-        found = [
-            d for d in cls.declarations(ContextDeclaration) if not isinstance(d, _FirstContext)
-        ]
-        # `context` has a place in every class, so go by where each one was written.
-        return sorted(
-            found, key=lambda d: (-cls.__mro__.index(d.owner), [*vars(d.owner)].index(d.name))
-        )
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        # In the order first written, so that declaring one again keeps its place.
+        inherited = (item for base in reversed(cls.__mro__) for item in vars(base).items())
+        names = dict.fromkeys(name for name, member in inherited if _is_context(member))
+        cls._declared = [cls._members[n] for n in names if _is_context(cls._members[n])]
 
     @property
     def contexts(self) -> list[Context[ContextBase]]:
-        return [getattr(self, declaration.name) for declaration in self._declared()]
+        return [getattr(self, declaration.name) for declaration in self._declared]
+
+    def parties(self) -> dict[str, str]:
+        fields = (declared.contextual for declared in self._declared if declared.contextual)
+        return identities(**{name: getattr(self, name) for name in fields}) | super().parties()
 
     def open_transcript(self, context_id: int | None = None) -> ContextBase | None:
         if not (contexts := self.contexts):
             return super().open_transcript(context_id)
         if context_id:
-            contexts[0].load(context_id=context_id)
+            contexts[0].rejoin(context_id)
         records = [context.existing() for context in contexts]
-        return records[0] if self._declared()[0].auto_save else None
+        return records[0] if self._declared[0].auto_save else None
 
     def load_context(self, **where: Any) -> Context[ContextBase]:
         return self.context.load(**where)

@@ -12,7 +12,7 @@ from webapp.config import Settings, load_settings
 from webapp.providers.catalog import Catalog
 from webapp.providers.exchange import Json
 from webapp.storage.database import Database, current, engine_options
-from webapp.storage.migrate import create_custom_tables, migrate
+from webapp.storage.migrate import migrate
 
 Broadcast = Callable[[str, Json], object]
 _IN_MEMORY = ("sqlite://", "sqlite:///:memory:")
@@ -58,20 +58,21 @@ class Environment:
             if previous:
                 self._catalog.stand_in = previous.stand_in
                 previous.close()
-            self._open(engine or _engine(database_url or self._settings.database()))
+            opened = open_database(engine or database_url or self._settings.database())
+            replaced, current.database = current.database, opened
+            if replaced:
+                replaced.engine.dispose()
 
     def open_default(self) -> None:
         with self._lock:
             if current.database is None:
-                self._open(_engine(self.settings.database()))
+                current.database = open_database(self.settings.database())
 
-    def _open(self, engine: Engine) -> None:
-        opened = Database(engine)
-        migrate(opened)
-        create_custom_tables(opened)
-        if current.database:
-            current.database.engine.dispose()
-        current.database = opened
+
+def open_database(where: Engine | str) -> Database:
+    opened = Database(_engine(where) if isinstance(where, str) else where)
+    migrate(opened)
+    return opened
 
 
 def _engine(url: str) -> Engine:

@@ -12,6 +12,7 @@ from webapp.agentlib.journal import LEASE, Journal
 from webapp.storage import AgentRun
 from webapp.storage.columns import now
 from webapp.storage.database import database
+from webapp.storage.runs import FINISHED
 
 log = logging.getLogger(__name__)
 BEAT_SECONDS = 1.0
@@ -27,7 +28,7 @@ class Heartbeat:
     def __init__(self) -> None:
         self._stored: dict[Journal, int] = {}  # The last `seq` that was checkpointed.
         self._thread: threading.Thread | None = None
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # The collector may close a dropped stream at any point.
 
     @contextmanager
     def watching(self, journal: Journal) -> Iterator[None]:
@@ -87,7 +88,9 @@ class Heartbeat:
                 log.exception("Running turns could not be checkpointed")
 
     def _pass_on_stops(self, running: dict[int, Journal]) -> None:
-        stopped = or_(_runs.c.stop_requested, _runs.c.status == "interrupted")
+        # A turn that has ended by itself has no lease, and its caller's signal is left alone.
+        ended_for_it = _runs.c.status.in_(FINISHED) & _runs.c.lease_expires_at.is_not(None)
+        stopped = or_(_runs.c.stop_requested, _runs.c.status == "interrupted", ended_for_it)
         with database().read() as connection:
             found = connection.execute(select(_runs.c.id, stopped).where(_runs.c.id.in_(running)))
             wanted = {run_id for run_id, is_stopped in found if not is_stopped}

@@ -1,10 +1,11 @@
 """Instructions that are filled in for each turn, and yet count as one version."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import jinja2
+from jinja2 import meta
 from jinja2.sandbox import SandboxedEnvironment
 
 from webapp.agentlib.errors import DeclarationError
@@ -18,6 +19,19 @@ class Template(str):
 
     def render(self, fields: Mapping[str, Any]) -> str:
         return _compiled(str(self)).render({"today": now().date(), **fields})
+
+    def check(self, agent: str, fields: Collection[str]) -> None:
+        """Raise `DeclarationError` if this cannot be filled in from these fields."""
+
+
+class _JinjaTemplate(Template):
+    def check(self, agent: str, fields: Collection[str]) -> None:
+        used = meta.find_undeclared_variables(_JINJA.parse(str(self)))
+        if unknown := sorted(used - {"today", *fields}):
+            raise DeclarationError(
+                f"{agent}.instructions uses {unknown[0]!r}, which is not a field. "
+                f"Add `{unknown[0]}: str` to the class."
+            )
 
 
 @functools.lru_cache(maxsize=256)
@@ -33,4 +47,4 @@ def template(source: str) -> Template:
         raise DeclarationError(
             f"Line {error.lineno} of the instructions is not valid Jinja: {error.message}."
         ) from None
-    return Template(source)
+    return _JinjaTemplate(source)

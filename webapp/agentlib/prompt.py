@@ -41,7 +41,8 @@ class Prompt(Generic[T]):
             if undecided:
                 reply: Reply[Any] = Reply("waiting", "", None if plan.output else "")
                 reply.run_id, reply.pending = run.id, undecided
-                yield TurnPaused(reply, run_id=run.id, seq=run.seq)
+                agent.on_event(paused := TurnPaused(reply, run_id=run.id, seq=run.seq))
+                yield paused
                 return
         agent._action = plan.action
         if not plan.resumes:

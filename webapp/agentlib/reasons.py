@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Self, overload
 
 from webapp.agentlib.base import AgentBase, Declaration, ReasoningPolicy
+from webapp.agentlib.errors import DeclarationError
 from webapp.agentlib.events import Event, GenerationFinished
 from webapp.providers.exchange import Json
 
@@ -82,6 +83,10 @@ def has_reasons(
     redact_on_persist: bool = False,
 ) -> ReasonsDeclaration:
     """`auto_capture` asks the model to think. Whatever it sends is collected either way."""
+    if budget_tokens is not None and not (isinstance(budget_tokens, int) and budget_tokens > 0):
+        raise DeclarationError(
+            f"budget_tokens is a whole number above zero, not {budget_tokens!r}."
+        )
     return ReasonsDeclaration(
         ReasoningPolicy(auto_capture, budget_tokens, persist, redact_on_persist)
     )

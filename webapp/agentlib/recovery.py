@@ -1,5 +1,6 @@
 """Ends runs that nothing is working on: their process died, or they could not start."""
 
+from dataclasses import asdict
 from datetime import datetime
 
 from sqlalchemy import Connection, select
@@ -8,14 +9,13 @@ from webapp.agentlib.heartbeat import heartbeat
 from webapp.providers.exchange import Json, Usage
 from webapp.providers.text import estimate_tokens
 from webapp.storage import (
-    AgentContext,
     AgentGeneration,
     AgentRun,
-    Approval,
     ContextBase,
+    GenerationBase,
     LedgerEntry,
-    Span,
 )
+from webapp.storage.approvals import close_open_steps
 from webapp.storage.columns import now
 from webapp.storage.database import database
 from webapp.storage.ledger import Charge
@@ -25,19 +25,6 @@ from webapp.storage.statements import update_row
 INTERRUPTED = "The server stopped while this reply was being written."
 
 
-def close_open_steps(connection: Connection, run_id: int, context: ContextBase | None) -> None:
-    """Mark as cancelled whatever a run had begun or was waiting for."""
-    spans = Span.__table__.update().filter_by(run_id=run_id, status="started", by_hand=False)
-    connection.execute(spans, {"status": "cancelled"})
-    approvals = Approval.__table__.update().filter_by(run_id=run_id, decided_at=None)
-    connection.execute(approvals, {"decided_at": now()})
-    if context:
-        messages = context.message_model.__table__
-        is_open = messages.c.status.in_(("running", "waiting"))
-        calls = messages.update().filter_by(context_id=context.id, run_id=run_id).where(is_open)
-        connection.execute(calls, {"status": "cancelled"})
-
-
 def end_run(
     run_id: int, was: str, status: str, *, lapsed_by: datetime | None = None, **columns: object
 ) -> bool:
@@ -45,19 +32,20 @@ def end_run(
 
     def write(connection: Connection) -> bool:
         with database().session(connection) as session:
-            found = select(AgentRun).filter_by(id=run_id, status=was).with_for_update()
+            found = select(AgentRun).filter_by(id=run_id, status=was, finished_at=None)
+            found = found.with_for_update()
             if lapsed_by:
                 found = found.where(AgentRun.lease_expires_at <= lapsed_by)
             if (run := session.scalar(found)) is None:
                 return False
-            context = session.get(AgentContext, run.context_id) if run.context_id else None
             unsettled = select(LedgerEntry).filter_by(
                 turn_id=run.turn_id or run.id, run_id=run.id, status="pending"
             )
             entries = list(session.scalars(unsettled))
-        partial = run.partial or {}
+        context, partial = run.transcript(connection), run.partial or {}
+        generations = context.generation_model if context else AgentGeneration
         for entry in entries:
-            _settle_as_estimate(connection, entry, partial)
+            _settle_as_estimate(connection, entry, partial, generations)
         close_open_steps(connection, run.id, context)
         ending = {"status": status, "finished_at": now(), "seq": run.seq + 1, **columns}
         ending |= {"partial": None, "paused": None, "lease_expires_at": None}
@@ -83,34 +71,29 @@ def _keep_words(connection: Connection, run: AgentRun, context: ContextBase, tex
     return {}
 
 
-def _settle_as_estimate(connection: Connection, entry: LedgerEntry, partial: Json) -> None:
+def _settle_as_estimate(
+    connection: Connection, entry: LedgerEntry, partial: Json, generations: type[GenerationBase]
+) -> None:
     text = partial.get("text", "")
     thought = estimate_tokens(partial.get("reasoning", ""))
     usage = Usage(entry.input_tokens, estimate_tokens(text) + thought, reasoning_tokens=thought)
     charge = Charge.of(usage, entry.rates, estimated=True)
     update_row(connection, LedgerEntry, entry.id, charge.columns() | {"status": "interrupted"})
-    generation = AgentGeneration.__table__.update().filter_by(
-        run_id=entry.run_id, ledger_id=entry.id
-    )
-    tokens = {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
-    connection.execute(generation, {"status": "interrupted", "content": text, **tokens})
+    generation = generations.__table__.update().filter_by(run_id=entry.run_id, ledger_id=entry.id)
+    connection.execute(generation, {"status": "interrupted", "content": text, **asdict(usage)})
     refresh_totals(connection, entry.run_id, entry.turn_id)
 
 
-def interrupt_lapsed_runs() -> list[AgentRun]:
+def interrupt_lapsed_runs(**where: object) -> list[AgentRun]:
     """End the runs whose lease has run out, and return them as they were."""
     moment, ours = now(), heartbeat.running()
-    lapsed = AgentRun.select().where(AgentRun.lease_expires_at <= moment, finished_at=None)
-    return [
-        run
-        for run in lapsed.with_status("running").order_by()
-        if run.id not in ours
-        and end_run(
-            run.id,
-            "running",
-            "interrupted",
-            lapsed_by=moment,
-            error=INTERRUPTED,
-            error_kind="crash",
-        )
-    ]
+    lapsed = AgentRun.select().where(AgentRun.lease_expires_at <= moment, finished_at=None, **where)
+    return [run for run in lapsed.order_by() if run.id not in ours and _give_up(run, moment)]
+
+
+def _give_up(run: AgentRun, moment: datetime) -> bool:
+    if run.finished:  # It was cancelled, and its process died before it could stop.
+        return end_run(run.id, run.status, run.status, lapsed_by=moment)
+    return run.status == "running" and end_run(
+        run.id, "running", "interrupted", lapsed_by=moment, error=INTERRUPTED, error_kind="crash"
+    )

@@ -31,7 +31,7 @@ class RunningCall:
     @property
     def session(self) -> Session:
         if self._session is None:
-            self._session = database().session()
+            self._session = database().tool_session()
         return self._session
 
     def end_session(self, *, commit: bool) -> None:

@@ -1,11 +1,13 @@
 """Checks an agent class's settings when it is defined."""
 
+import difflib
 import re
 from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
 from webapp.agentlib.errors import DeclarationError
+from webapp.agentlib.instructions import Template
 from webapp.providers.catalog import qualified
 from webapp.providers.presets import LOCAL, PRESETS
 
@@ -50,8 +52,15 @@ _RULES: dict[str, tuple[Callable[[Any], object], bool, str]] = {
 }
 
 
-def check_settings(cls: type) -> None:
+def check_settings(cls: Any, fields: list[str]) -> None:
     for name, (is_valid, optional, wanted) in _RULES.items():
         value = getattr(cls, name)
         if not ((optional and value is None) or is_valid(value)):
             raise DeclarationError(f"{cls.__name__}.{name} is {value!r}. Make it {wanted}.")
+    for name, value in vars(cls).items():
+        if name.startswith("_") or name in _RULES or name in fields or hasattr(value, "__get__"):
+            continue
+        if meant := difflib.get_close_matches(name, _RULES, n=1, cutoff=0.92):
+            raise DeclarationError(f"{cls.__name__}.{name} is no setting. Write `{meant[0]}`.")
+    if isinstance(cls.instructions, Template):
+        cls.instructions.check(cls.__name__, fields)

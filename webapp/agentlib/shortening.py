@@ -4,6 +4,7 @@ import re
 from collections import OrderedDict
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeGuard
 
 from webapp.agentlib.events import Event
 from webapp.agentlib.journal import Journal
@@ -126,10 +127,16 @@ class Shortener:
                 cut = index
         return cut
 
+    def _is_ours(self, message: Json) -> TypeGuard[StoredMessage]:
+        """Whether its id means a row in the transcript's table."""
+        context = self._journal.context
+        table = context and context.message_model.__table__.name
+        return isinstance(message, StoredMessage) and message.table == table
+
     def _recall_summary(self, history: Sequence[Json]) -> None:
         if self._covered or (context := self._journal.context) is None:
             return
-        ends = {m.id: n + 1 for n, m in enumerate(history) if isinstance(m, StoredMessage)}
+        ends = {m.id: n + 1 for n, m in enumerate(history) if self._is_ours(m)}
         for made in (
             context.generations.where(purpose="summary", status="complete").recent().limit(20)
         ):
@@ -156,7 +163,7 @@ class Shortener:
             options=Options(max_tokens=max(min(window // 8, 2000), 16)),
         )
         last = messages[cut - 1]
-        through = last.id if isinstance(last, StoredMessage) else None
+        through = last.id if self._is_ours(last) else None
         call = self._make_call(model, request, purpose="summary", summarises=through)
         yield from call.run()
         self._covered = cut

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Self
 
-from webapp.agentlib.environment import configure, environment
+from webapp.agentlib.environment import environment, open_database
 from webapp.providers.catalog import Model, preset_named
 from webapp.providers.errors import ProviderError, SetupError
 from webapp.providers.exchange import Json, Usage
@@ -140,14 +140,11 @@ class ScriptedProvider:
 @contextmanager
 def temporary_database() -> Iterator[None]:
     """Use a new, empty database within the block."""
-    before, broadcast = current.database, environment.broadcast
     with tempfile.TemporaryDirectory(prefix="glassdesk-") as directory:
-        current.database = None
-        configure(database_url=f"sqlite:///{directory}/test.db", broadcast=broadcast)
-        opened = current.database
+        opened = open_database(f"sqlite:///{directory}/test.db")
+        before, current.database = current.database, opened
         try:
             yield
         finally:
             current.database = before
-            if opened:
-                opened.engine.dispose()
+            opened.engine.dispose()

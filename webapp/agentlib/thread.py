@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
 from sqlalchemy import Connection
 
 from webapp.agentlib.cache import jsonable
+from webapp.agentlib.running import running_call
 from webapp.providers.exchange import Json
-from webapp.providers.text import checksum, clean, clean_all, dump_json
+from webapp.providers.text import checksum, clean, dump_json
 from webapp.storage import ContextBase, GenerationBase, User
 from webapp.storage.base import insert_if_new, record_key
 from webapp.storage.contexts import title_from
@@ -48,11 +49,8 @@ class Context(Generic[C_co]):
             return self._pinned
         action = self._agent.current_action
         if action not in self._by_action:
-            self._by_action[action] = self._open()
+            self._by_action[action] = self._find_or_create(self.contextable)
         return self._by_action[action]
-
-    def _open(self) -> C_co:
-        return self._find_or_create(self.contextable)
 
     @property
     def contextable(self) -> object:
@@ -69,12 +67,22 @@ class Context(Generic[C_co]):
                 self.contextable if contextable is _FROM_FIELD else contextable
             )
             self._pinned = self._find_or_create(subject)
-            return self
+        else:
+            self._pinned = self._by_id(context_id)
+        return self
+
+    def rejoin(self, context_id: int) -> None:
+        """Go back to the thread in which a turn paused. Other actions keep their own."""
+        if self._pinned or self._declaration.contextual is False:
+            self.load(context_id=context_id)
+        else:
+            self._by_action[self._agent.current_action] = self._by_id(context_id)
+
+    def _by_id(self, context_id: int) -> C_co:
         found, owner = self._model.find(context_id), self._agent.owner
         if found is None or (owner and found.owner_id not in (None, owner.id)):
             raise LookupError(f"There is no context {context_id} for this user.")
-        self._pinned = found
-        return self
+        return found
 
     def create(self, *, contextable: object = _FROM_FIELD) -> Self:
         """Start a new thread and keep to it. From now on `load` finds this one."""
@@ -104,9 +112,11 @@ class Context(Generic[C_co]):
         if subject is not None:
             owner = subject if isinstance(subject, User) else agent.owner
             values["contextable_type"], values["contextable_id"] = record_key(subject)
-            # Two people who ask about one document must not read each other's questions.
             values["owner_id"] = owner and owner.id
-            values["thread_key"] = checksum(values | {"agent": None})
+            # Two people who ask about one document must not read each other's questions.
+            asker = None if isinstance(subject, User) else agent.parties().get("user")
+            values["thread_key"] = checksum(values | {"agent": None, "asker": asker})
+        values["for_one_call"] = subject is None and running_call.get() is not None
         return values
 
     def _find_or_create(self, subject: object) -> C_co:
@@ -144,13 +154,14 @@ class Context(Generic[C_co]):
         duration_ms: int | None = None,
     ) -> None:
         """Record a call that you ran yourself. A second with the same id is ignored."""
-        value = jsonable(clean_all(result))
+        value = jsonable(result)
         function = {"name": name, "arguments": dump_json(arguments or {}).decode()}
         call = {"id": tool_call_id, "type": "function", "function": function}
         answer = {
             "role": "tool",
             "tool_call_id": tool_call_id,
             "tool_name": name,
+            "status": "error" if isinstance(value, dict) and value.get("error") else "done",
             "tool_arguments": arguments,
             "duration_ms": duration_ms,
             "content": value if isinstance(value, str) else dump_json(value).decode(),

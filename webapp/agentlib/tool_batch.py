@@ -1,7 +1,6 @@
 """Runs the calls of one step side by side, and reports on them from the turn's own thread."""
 
 import contextvars
-import queue
 import threading
 import time
 from collections import deque
@@ -25,24 +24,22 @@ class ToolBatch:
         self._journal = journal
         self._queued = deque(invocations)
         self._running: dict[Invocation, RunningCall | None] = {}
-        self._inbox: queue.SimpleQueue[tuple[Invocation, Outcome | None] | None] = (
-            queue.SimpleQueue()
-        )
+        # Outcomes and their seconds, in the order that the tools' threads leave them.
+        self._done: deque[tuple[Invocation, Outcome, float]] = deque()
+        self._news = threading.Event()
         # A tool that reports faster than anyone can read loses its oldest lines, not our memory.
         self._lines = {call: deque[Json](maxlen=KEPT_PROGRESS_LINES) for call in invocations}
 
     def run(self) -> Iterator[Event]:
         """However this ends, every call has an answer. The last one awaits the next commit."""
         try:
-            with self._journal.stop.calling(lambda: self._inbox.put(None)):
+            with self._journal.stop.calling(self._news.set):
                 while self._queued or self._running:
                     yield from self._start_more()
                     if self._running:
-                        yield from self._await_one()
+                        yield from self._await_any()
         finally:
-            while not self._inbox.empty():  # Work that is done is kept, even after a stop.
-                if (item := self._inbox.get()) and item[1] and item[0] in self._running:
-                    self._finish(item[0], item[1])
+            self._collect(len(self._done))  # Work that is done is kept, even after a stop.
             for invocation in [*self._running, *self._queued]:
                 self._finish(invocation, STOPPED)
 
@@ -72,39 +69,42 @@ class ToolBatch:
 
         def report(text: str, nested: bool) -> None:
             lines.append({"text": status_line(text), "nested": nested})
-            if self._inbox.empty():
-                self._inbox.put((invocation, None))
+            self._news.set()
 
         def work() -> None:
-            self._inbox.put(
-                (invocation, execute(invocation.agent, tool, invocation.arguments, call))
-            )
+            outcome = execute(invocation.agent, tool, invocation.arguments, call)
+            self._done.append((invocation, outcome, time.monotonic() - invocation.started))
+            self._news.set()
 
         call = RunningCall(tool.name, self._journal, invocation.span_id, report)
         self._running[invocation], invocation.started = call, time.monotonic()
         context = contextvars.copy_context()
         threading.Thread(target=context.run, args=[work], name=tool.name, daemon=True).start()
 
-    def _await_one(self) -> Iterator[Event]:
+    def _await_any(self) -> Iterator[Event]:
+        """Pass on progress until some call has its answer."""
+        running = len(self._running)
         while True:
-            first = min(self._running, key=_deadline)
-            try:
-                item = self._inbox.get(timeout=max(0, _deadline(first) - time.monotonic()))
-            except queue.Empty:
-                item = first, failure(f"Timed out after {_timeout(first):g} seconds.")
-            if item is None:
-                raise Stopped
-            if item[1] is None and time.monotonic() > _deadline(first):
-                item = first, failure(f"Timed out after {_timeout(first):g} seconds.")
-            invocation, outcome = item
-            finished = outcome is not None and invocation in self._running
-            try:
-                yield from self._progress()
-            finally:
-                if outcome and finished:
-                    self._finish(invocation, outcome)
-            if finished:
+            self._news.clear()
+            done = len(self._done)  # Counted first, so that no last line is left behind.
+            yield from self._progress()
+            self._collect(done)
+            if len(self._running) < running:
                 return
+            if self._journal.stop.is_set():
+                raise Stopped
+            first = min(self._running, key=_deadline)
+            if (left := _deadline(first) - time.monotonic()) > 0:
+                self._news.wait(left)
+            elif not self._done:  # A slow reader of the stream must not make a tool late.
+                self._finish(first, failure(f"Timed out after {_timeout(first):g} seconds."))
+                return
+
+    def _collect(self, count: int) -> None:
+        for _ in range(count):
+            invocation, outcome, seconds = self._done.popleft()
+            if invocation in self._running:
+                self._finish(invocation, outcome, seconds)
 
     def _progress(self) -> Iterator[Event]:
         for invocation in self._running:
@@ -116,11 +116,13 @@ class ToolBatch:
                 event = ToolProgress(call.id, call.name, line["text"], line["nested"])
                 yield self._journal.live(event, progress=shown)
 
-    def _finish(self, invocation: Invocation, outcome: Outcome) -> None:
+    def _finish(
+        self, invocation: Invocation, outcome: Outcome, seconds: float | None = None
+    ) -> None:
         # A thread cannot be killed. One that is given up on is told, and its result is dropped.
         if call := self._running.pop(invocation, None):
             call.stop.set()
-        invocation.finish(outcome)
+        invocation.finish(outcome, seconds)
 
 
 def _timeout(invocation: Invocation) -> float:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from sqlalchemy import Connection
 
 from webapp.agentlib.base import AgentBase
+from webapp.agentlib.cache import jsonable
 from webapp.agentlib.events import ToolFinished, ToolStarted
 from webapp.agentlib.journal import Journal
 from webapp.agentlib.requests import clip_text
@@ -15,7 +16,7 @@ from webapp.agentlib.tool_marks import default_description
 from webapp.agentlib.tool_schemas import ArgumentError, Tool
 from webapp.providers.exchange import Json, ToolCall
 from webapp.providers.history import CANCELLED
-from webapp.providers.text import clean
+from webapp.providers.text import clean, dump_json
 from webapp.storage import Approval, Span
 from webapp.storage.columns import now
 from webapp.storage.messages import StoredMessage
@@ -85,8 +86,17 @@ class Invocation:
             text = default_description(tool.name, self.arguments)
         return None if text is None else status_line(text)
 
+    def as_history(self) -> Json:
+        """Broken arguments replay as none. The generation and the span keep what was written."""
+        arguments = dump_json(self.call.arguments or {}).decode()
+        function = {"name": self.call.name, "arguments": arguments}
+        return {"id": self.call.id, "type": "function", "function": function}
+
     def columns(self) -> Json:
-        details: Json = {"description": self.description, "started_at": time.time()}
+        details: Json = {
+            "description": self.description,
+            "started_at": time.time() - self._elapsed(),
+        }
         if self.call.arguments is None:
             details["raw_arguments"] = self.call.raw_arguments
         if self.progress:
@@ -97,6 +107,9 @@ class Invocation:
             "tool_arguments": self.call.arguments,
             "details": details,
         }
+
+    def _elapsed(self) -> float:
+        return time.monotonic() - self.started if self.started else 0
 
     def _new_span(self, connection: Connection, kind: str) -> int:
         span = {
@@ -112,17 +125,10 @@ class Invocation:
         }
         return insert_row(connection, Span, span)
 
-    def ask_for_approval(self) -> None:
-        def write(connection: Connection) -> None:
-            row = {"run_id": self.journal.run_id, "span_id": self._new_span(connection, "approval")}
-            call = {
-                "call_id": self.call.id,
-                "name": self.call.name,
-                "arguments": self.call.arguments,
-            }
-            insert_row(connection, Approval, row | call)
-
-        self.journal.later(write)
+    def ask_for_approval(self, connection: Connection) -> None:
+        row = {"run_id": self.journal.run_id, "span_id": self._new_span(connection, "approval")}
+        call = {"call_id": self.call.id, "name": self.call.name, "arguments": self.call.arguments}
+        insert_row(connection, Approval, row | call)
 
     def start(self) -> None:
         self.started, was_stored = time.monotonic(), bool(self.message.id)
@@ -136,8 +142,8 @@ class Invocation:
         call = self.call
         self.journal.announce(ToolStarted(call.id, call.name, call.arguments, self.description))
 
-    def finish(self, outcome: Outcome) -> None:
-        duration = (time.monotonic() - self.started) * 1000 if self.started else 0
+    def finish(self, outcome: Outcome, seconds: float | None = None) -> None:
+        duration = (self._elapsed() if seconds is None else seconds) * 1000
         self.message["content"] = outcome.text
         columns = self.columns()
         columns["details"]["cached"] = outcome.cached
@@ -174,11 +180,15 @@ class Invocation:
         if record is None and self.position < len(records):
             placed = records[self.position]
             record = None if placed.get("tool_call_id") else placed
-        names = {"arguments": "tool_arguments", "duration_ms": "duration_ms"}
-        return {column: record[key] for key, column in names.items() if record and key in record}
+        columns: Json = {}
+        if record and record.get("arguments") is not None:
+            columns["tool_arguments"] = jsonable(record["arguments"])
+        if record and record.get("duration_ms") is not None:
+            columns["duration_ms"] = round(record["duration_ms"])
+        return columns
 
 
 def close_approval_span(connection: Connection, approval: Approval, status: str, by: str) -> None:
-    waited = (now() - approval.created_at).total_seconds() * 1000
+    waited = max(0, (now() - approval.created_at).total_seconds() * 1000)
     columns = {"status": status, "duration_ms": waited, "outcome": by}
     update_row(connection, Span, approval.span_id, columns)

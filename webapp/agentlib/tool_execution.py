@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import logging
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from webapp.agentlib.base import AgentBase
@@ -10,7 +11,7 @@ from webapp.agentlib.cache import jsonable, tool_cache
 from webapp.agentlib.running import RunningCall, running_call
 from webapp.agentlib.tool_schemas import Tool
 from webapp.providers.exchange import Json
-from webapp.providers.text import clean, clean_all, dump_json
+from webapp.providers.text import checksum, clean, dump_json
 
 log = logging.getLogger(__name__)
 MAX_RESULT_CHARACTERS = 20_000_000
@@ -45,21 +46,23 @@ def _through_cache(agent: AgentBase, tool: Tool, arguments: Json, call: RunningC
         if inspect.iscoroutine(result):
             result = asyncio.run(result)
         call.end_session(commit=not call.stop.is_set())
-        return result
+        return list(result) if isinstance(result, Iterator) else result
 
     if (rule := tool.marks.cache) is None:
         return compute()
     if rule.shared:
         return tool_cache.fetch(compute, tool=tool.name, args=arguments, ttl=rule.ttl, scope=None)
-    if (user := getattr(agent, "user", None) or agent.owner) is None:
+    if "user" not in (parties := agent.parties()):
         return compute()
     name = f"{tool.origin}.{tool.name}"
-    return tool_cache.fetch(compute, tool=name, args=arguments, ttl=rule.ttl, scope=user)
+    return tool_cache.fetch(
+        compute, tool=name, args=arguments, ttl=rule.ttl, scope=checksum(parties)
+    )
 
 
 def _outcome(returned: Any, call: RunningCall) -> Outcome:
     cached = returned is not None and returned is call.replayed
-    result = clean(returned) if isinstance(returned, str) else jsonable(clean_all(returned))
+    result = jsonable(returned)
     text = result if isinstance(result, str) else dump_json(result).decode()
     if len(text) > MAX_RESULT_CHARACTERS:
         return failure(

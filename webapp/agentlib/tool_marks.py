@@ -67,19 +67,21 @@ def default_description(name: str, arguments: Json) -> str:
 
 
 def marks_of(function: object) -> Marks:
-    marks: Marks = getattr(function, "__tool_marks__", Marks())
-    return marks
+    marks = getattr(function, "__tool_marks__", None)
+    return marks if isinstance(marks, Marks) else Marks()
 
 
 def _marking(**changes: Any) -> Callable[[F], F]:
     def mark(function: F) -> F:
+        if not hasattr(function, "__dict__"):
+            raise DeclarationError(f"A tool is a plain method, not a {type(function).__name__}.")
         vars(function)["__tool_marks__"] = replace(marks_of(function), **changes)
         return function
 
     return mark
 
 
-def _check_seconds(name: str, seconds: object) -> None:
+def check_seconds(name: str, seconds: object) -> None:
     if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
         raise DeclarationError(f"{name} is a number of seconds above zero, not {seconds!r}.")
 
@@ -108,7 +110,7 @@ def tool(
         raise DeclarationError("A tool is named after its method. Write `@tool`, with no name.")
     if not all(isinstance(value, Parameter) for value in (parameters or {}).values()):
         raise DeclarationError('Write each of a tool\'s parameters as `parameter("string", ...)`.')
-    _check_seconds("A tool's timeout", timeout)
+    check_seconds("A tool's timeout", timeout)
     mark: Callable[[F], F] = _marking(
         is_tool=True, summary=description, parameters=parameters, approval=approval, timeout=timeout
     )
@@ -132,7 +134,7 @@ def cached(
     """Replay results for `ttl` seconds: to the same user, or to anyone if `shared`."""
     if function is not None and not callable(function):
         raise DeclarationError(f"Name the seconds: write `@cached(ttl={function!r})`.")
-    _check_seconds("ttl", ttl)
+    check_seconds("ttl", ttl)
     mark: Callable[[F], F] = _marking(cache=CacheRule(ttl, shared))
     return mark(function) if function else mark
 

@@ -7,11 +7,12 @@ import inspect
 import json
 import re
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated, Any
 
 import pydantic
+from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
 from webapp.agentlib.errors import DeclarationError
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from jsonschema.protocols import Validator
 
 TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_MORE_PROPERTIES = ("additionalProperties", "patternProperties", "$ref", "allOf", "anyOf", "oneOf")
 _BY_KEYWORD = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
 
@@ -54,6 +56,8 @@ def normalized(schema: Mapping[str, Any]) -> Json:
         )
     given = [fields.pop(key, None) for key in ("parameters", "input_schema", "inputSchema")]
     parameters = next(filter(None, given), {"type": "object", "properties": {}})
+    if not isinstance(parameters, Mapping):
+        raise DeclarationError(f"The parameters of {fields['name']} must be a JSON Schema object.")
     return {"type": "function", **fields, "parameters": parameters}
 
 
@@ -65,10 +69,14 @@ def method_tool(cls: type, schema: Json) -> Tool:
             f"{cls.__name__} offers the tool {schema['name']!r} and has no such method. "
             f"Add `def {name}(self, ...)` to the class."
         )
-    signature, check_schema = _signature(method), schema_check(schema["parameters"])
+    signature, check_schema = _signature(method), schema_check(parameters := schema["parameters"])
+    lists_them_all = "properties" in parameters and not any(map(parameters.get, _MORE_PROPERTIES))
 
     def check(arguments: Json) -> Json:
         arguments = check_schema(arguments)
+        # A parameter that the author left out of the schema is not the model's to set.
+        if lists_them_all and (extra := arguments.keys() - parameters["properties"]):
+            raise ArgumentError(f"there is no argument {min(extra)[:100]!r}")
         try:
             signature.bind(**arguments)
         except TypeError as error:
@@ -145,6 +153,9 @@ def signature_schema(method: Callable[..., Any]) -> tuple[Json, Callable[[Json],
         try:
             checked = model.model_validate(arguments)
         except pydantic.ValidationError as error:
+            refused = {problem["loc"][0] for problem in error.errors() if problem["loc"]}
+            if len(given := _without_nulls(arguments, refused)) < len(arguments):
+                return check(given)
             raise ArgumentError(validation_problems(error)) from None
         return {str(info.alias): getattr(checked, key) for key, info in model.model_fields.items()}
 
@@ -158,9 +169,14 @@ def _field(where: str, parameter: inspect.Parameter, hints: Json) -> Any:
     if parameter.name not in hints:
         raise DeclarationError(f"Give {where}'s parameter a type, as in `{parameter.name}: str`.")
     hint = hints[parameter.name]
-    notes = [note for note in getattr(hint, "__metadata__", ()) if isinstance(note, str)]
+    parts = [hint, *typing.get_args(hint)] if type(None) in typing.get_args(hint) else [hint]
+    notes = [n for part in parts for n in getattr(part, "__metadata__", ()) if isinstance(n, str)]
     if notes:
         hint = Annotated[hint, pydantic.Field(description=notes[0])]
+    if isinstance(parameter.default, FieldInfo):
+        raise DeclarationError(
+            f"{where}: write `{parameter.name}: Annotated[type, Field(...)] = default`."
+        )
     default = ... if parameter.default is parameter.empty else parameter.default
     return hint, pydantic.Field(default, alias=parameter.name)
 
@@ -170,19 +186,18 @@ def validation_problems(error: pydantic.ValidationError) -> str:
     return "; ".join(f"{'.'.join(map(str, p['loc'])) or 'value'}: {p['msg']}" for p in problems)
 
 
+def _without_nulls(arguments: Json, refused: Container[object]) -> Json:
+    """Models write null for an optional argument that they mean to leave out."""
+    return {n: value for n, value in arguments.items() if value is not None or n not in refused}
+
+
 def schema_check(parameters: Json) -> Callable[[Json], Json]:
     """A check against JSON Schema that also fills in defaults."""
 
     def check(arguments: Json) -> Json:
-        properties, required = parameters.get("properties", {}), parameters.get("required", ())
-        # Models write null for an optional argument that they mean to leave out.
-        validator = _validator(dump_json(parameters))
+        properties, validator = parameters.get("properties", {}), _validator(dump_json(parameters))
         refused = {e.path[0] for e in validator.iter_errors(arguments) if e.path}
-        given = {
-            name: value
-            for name, value in arguments.items()
-            if value is not None or name in required or name not in refused
-        }
+        given = _without_nulls(arguments, refused)
         if problems := list(validator.iter_errors(given))[:10]:
             raise ArgumentError(
                 "; ".join(f"{p.json_path[2:] or 'arguments'}: {p.message[:300]}" for p in problems)

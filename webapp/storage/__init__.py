@@ -1,5 +1,6 @@
 """Models, the database that holds them, and the ledger. Importing this registers every table."""
 
+from webapp.storage.approvals import Approval
 from webapp.storage.base import Base, Record
 from webapp.storage.blobs import Blob
 from webapp.storage.cache_entries import CacheEntry
@@ -8,7 +9,7 @@ from webapp.storage.generations import AgentGeneration, GenerationBase, Reasonab
 from webapp.storage.ledger import LedgerEntry
 from webapp.storage.memories import AgentMemory, MemoryEntry
 from webapp.storage.messages import AgentMessage, MessageBase
-from webapp.storage.runs import AgentRun, Approval
+from webapp.storage.runs import AgentRun
 from webapp.storage.spans import Span
 from webapp.storage.users import SignIn, User
 

@@ -59,6 +59,8 @@ class ContextBase(Record):
     # Held by the context that `load` finds, so that two first turns at once make one thread.
     thread_key: Mapped[str | None] = mapped_column(unique=True)
     is_chat: Mapped[bool] = mapped_column(default=False)
+    # Started by an agent that ran as another's tool, and found by nothing afterwards.
+    for_one_call: Mapped[bool] = mapped_column(default=False)
     title: Mapped[str] = mapped_column(default="")
     trace_id: Mapped[str | None]  # Of its latest turn.
     leaf_id: Mapped[int | None]  # The last message of the active branch.
@@ -82,8 +84,13 @@ class ContextBase(Record):
 
     @property
     def is_built_in(self) -> bool:
-        """Runs and the ledger can point only at the built-in table."""
+        """A `context_id` in a run or in the ledger means the built-in table."""
         return isinstance(self, AgentContext)
+
+    @property
+    def address(self) -> str:
+        """How a run refers to a context in a custom table."""
+        return f"{self.__table__.name}:{self.id}"
 
     @property
     def messages(self) -> MessageQuery[MessageBase]:
@@ -123,7 +130,22 @@ class ContextBase(Record):
         update_row(connection, type(self), self.id, changes)
 
     def delete(self) -> None:
+        """With its turns, and the threads that agents started as their tools. The ledger stays."""
+        runs = self.metadata.tables["agent_runs"]
+        ours = (
+            runs.c.context_id == self.id
+            if self.is_built_in
+            else runs.c.custom_context == self.address
+        )
+        turns = select(runs.c.id).where(ours)
+        nested = select(runs.c.context_id).where(runs.c.turn_id.in_(turns))
+        for_one_call = AgentContext.__table__.delete().where(
+            AgentContext.id.in_(nested), AgentContext.for_one_call
+        )
+
         def everything(connection: Connection) -> None:
+            connection.execute(for_one_call)
+            connection.execute(runs.delete().where(runs.c.id.in_(turns)))
             for model in (self.message_model, self.generation_model):
                 connection.execute(model.__table__.delete().filter_by(context_id=self.id))
             connection.execute(self.__table__.delete().filter_by(id=self.id))
@@ -145,6 +167,17 @@ class AgentContext(ContextBase):
     @property
     def unread(self) -> bool:
         return self.read_at is None or self.read_at < self.updated_at
+
+
+def context_at(connection: Connection, address: str) -> ContextBase | None:
+    """`None` if it has been deleted, or if this process has not loaded its model."""
+    name, _, context_id = address.rpartition(":")
+    table = ContextBase.metadata.tables.get(name)
+    for mapper in ContextBase.registry.mappers:
+        if mapper.local_table is table and hasattr(mapper.class_, "message_model"):
+            with database().session(connection) as session:
+                return session.get(mapper.class_, int(context_id))
+    return None
 
 
 @functools.cache

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
 from sqlalchemy import Connection, Engine, event
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, SessionTransaction
 
 from webapp.providers.text import dump_json
 
@@ -48,6 +48,13 @@ class _Write:
     error: BaseException | None = None
 
 
+class _ThisThread(threading.local):
+    """What may hold SQLite's write lock here. Waiting for it would be waiting for ourselves."""
+
+    leading = False
+    session_connection: sqlite3.Connection | None = None
+
+
 class Database:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
@@ -55,6 +62,7 @@ class Database:
         self._waiting: deque[_Write] = deque()
         self._queueing = threading.Lock()
         self._writing = False
+        self._here = _ThisThread()
         if self.is_sqlite:
             event.listen(engine, "connect", _set_up_sqlite)
 
@@ -74,7 +82,25 @@ class Database:
 
     def session(self, connection: Connection | None = None) -> Session:
         """A session whose records stay usable after it closes."""
-        return Session(connection or self.engine, expire_on_commit=False)
+        return Session(
+            connection or self.engine, expire_on_commit=False, join_transaction_mode="rollback_only"
+        )
+
+    def tool_session(self) -> Session:
+        """A session for slow work. Changed records wait for its commit, and so hold no lock."""
+        session = Session(self.engine, expire_on_commit=False, autoflush=False)
+
+        def began(_: Session, __: SessionTransaction, connection: Connection) -> None:
+            self._here.session_connection = self._sqlite(connection)
+
+        def ended(_: Session, transaction: SessionTransaction) -> None:
+            if transaction.parent is None:
+                self._here.session_connection = None
+
+        if self.is_sqlite:
+            event.listen(session, "after_begin", began)
+            event.listen(session, "after_transaction_end", ended)
+        return session
 
     @contextmanager
     def transaction(self) -> Iterator[Connection]:
@@ -93,6 +119,10 @@ class Database:
         if not self.is_sqlite:
             with self.transaction() as connection:
                 return job(connection)
+        if self._here.leading:
+            raise RuntimeError("A write cannot start another. Use the connection that it is given.")
+        if (held := self._here.session_connection) and held.in_transaction:
+            raise RuntimeError("The tool's session holds the database. Call its commit() first.")
         mine = _Write(job)
         mine.turn.acquire()
         with self._queueing:
@@ -120,6 +150,7 @@ class Database:
             batch = list(self._waiting)
             self._waiting.clear()
         try:
+            self._here.leading = True
             with self.transaction() as connection:
                 if len(batch) == 1:
                     batch[0].result = batch[0].job(connection)
@@ -130,6 +161,7 @@ class Database:
             for write in batch:
                 write.error = write.error or error
         finally:
+            self._here.leading = False
             for write in batch:
                 write.finished = True
                 write.turn.release()
@@ -139,15 +171,16 @@ class Database:
                     self._waiting[0].turn.release()
 
     def _run_apart(self, write: _Write, connection: Connection) -> None:
-        driver = self._sqlite(connection)
-        driver.execute("SAVEPOINT job")
+        # SQLAlchemy must know of the savepoint: a session whose flush fails rolls back to it.
+        savepoint = connection.begin_nested()
         try:
             write.result = write.job(connection)
+            savepoint.commit()
         except Exception as error:
             write.error = error
-            if not driver.in_transaction:  # A full disk undoes the whole transaction.
+            if not self._sqlite(connection).in_transaction:  # A full disk undoes it all.
                 raise
-            driver.execute("ROLLBACK TO job")
+            savepoint.close()
 
     @staticmethod
     def _sqlite(connection: Connection) -> sqlite3.Connection:

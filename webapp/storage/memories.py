@@ -92,7 +92,8 @@ class AgentMemory(Record):
 
     def to_prompt(self) -> str:
         lines = [
-            f"- {entry.content}" + (f" ({entry.source_agent})" if entry.source_agent else "")
+            f"- {' '.join(entry.content.split())}"
+            + (f" ({entry.source_agent})" if entry.source_agent else "")
             for entry in self.entries
         ]
         return "\n".join(["Notes from earlier conversations:", *lines]) if lines else ""

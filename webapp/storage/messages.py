@@ -14,6 +14,7 @@ from webapp.storage.columns import Document
 from webapp.storage.query import Query
 
 M = TypeVar("M", bound="MessageBase")
+OPEN = ("running", "waiting")  # A tool row whose content may still change.
 
 
 class MessageQuery(Query[M]):
@@ -77,12 +78,15 @@ class StoredMessage(Message):
     parent_id: int | None = None
     _stored: Json = {}
 
-    def remember(self, table: str, row_id: int, parent_id: int | None) -> None:
-        self.table, self.id, self.parent_id, self._stored = table, row_id, parent_id, dict(self)
+    def remember(
+        self, table: str, row_id: int, parent_id: int | None, *, settled: bool = True
+    ) -> None:
+        self.table, self.id, self.parent_id = table, row_id, parent_id
+        self._stored = dict(self) if settled else {}
 
     @property
     def is_as_stored(self) -> bool:
-        """False before it is saved, and after a caller has edited it."""
+        """False before it is saved, while its row may change, and after a caller has edited it."""
         return self._stored == self
 
 
@@ -99,7 +103,7 @@ def branch(table: Table) -> CTE:
 
 @functools.cache
 def _history(table: Table) -> Select[*tuple[Any, ...]]:
-    names = ("id", "parent_id", "role", "content", "tool_call_id", "tool_calls", "replay")
+    names = ("id", "parent_id", "role", "content", "tool_call_id", "tool_calls", "replay", "status")
     on_branch = table.c.id.in_(select(branch(table).c.id))
     return select(*(table.c[name] for name in names)).where(on_branch).order_by(table.c.id)
 
@@ -111,13 +115,13 @@ def read_branch(
         return []
     messages = []
     rows = connection.execute(_history(table), {"leaf": leaf_id, "root": root_id}).all()
-    for row_id, parent_id, role, content, call_id, calls, replay in rows:
+    for row_id, parent_id, role, content, call_id, calls, replay, status in rows:
         message = StoredMessage(role=role, content=content)
         if call_id is not None:
             message["tool_call_id"] = call_id
         if calls:
             message["tool_calls"] = calls
         message.replay = replay
-        message.remember(table.name, row_id, parent_id)
+        message.remember(table.name, row_id, parent_id, settled=status not in OPEN)
         messages.append(message)
     return messages

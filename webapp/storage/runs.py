@@ -23,16 +23,20 @@ from sqlalchemy import (
 from sqlalchemy.orm import Mapped, mapped_column
 
 from webapp.storage import cohorts
+from webapp.storage.approvals import close_open_steps
 from webapp.storage.base import Json, Record, record_key, slug_of
 from webapp.storage.columns import Document, Id, now, to_dollars
+from webapp.storage.contexts import AgentContext, ContextBase, context_at
 from webapp.storage.database import database
 from webapp.storage.ledger import LedgerEntry
 from webapp.storage.query import Query
 from webapp.storage.spans import Span, event_detail
+from webapp.storage.statements import update_row
 
 UNFINISHED = ("pending", "running", "waiting")
 FINISHED = ("complete", "failed", "cancelled", "interrupted")
-_HOLDS_ITS_CHAT = text("in_chat AND status IN ('running', 'waiting')")
+_HOLDS_ITS_CHAT = text("in_chat AND status != 'pending' AND finished_at IS NULL")
+_IS_CUSTOM = text("custom_context IS NOT NULL")
 _IS_UNFINISHED = text("finished_at IS NULL")
 
 
@@ -67,6 +71,7 @@ class AgentRun(Record):
     context_id: Mapped[int | None] = mapped_column(
         ForeignKey("agent_contexts.id", ondelete="CASCADE"), index=True
     )
+    custom_context: Mapped[str | None]  # In place of `context_id`: a `ContextBase.address`.
     in_chat: Mapped[bool] = mapped_column(default=False)
     # For an agent that ran as a tool: the outermost run, and the span of the call.
     turn_id: Mapped[int | None] = mapped_column(
@@ -121,6 +126,7 @@ class AgentRun(Record):
             Index(None, "created_at"),
             Index(None, "owner_id", "created_at"),
             Index(None, "owner_id", "client_id", unique=True),
+            Index(None, "custom_context", sqlite_where=_IS_CUSTOM, postgresql_where=_IS_CUSTOM),
             Index(
                 "ix_agent_runs_unfinished",
                 "status",
@@ -137,7 +143,7 @@ class AgentRun(Record):
         )
 
     @classmethod
-    def select(cls) -> RunQuery:  # type: ignore[override]
+    def select(cls) -> RunQuery:
         return RunQuery(cls)
 
     @classmethod
@@ -162,7 +168,11 @@ class AgentRun(Record):
         return cls(agent_name=agent_name, action_name=action_name, **columns).save().reload()
 
     def start(self) -> bool:
-        return self._move(("pending",), status="running", started_at=now())
+        pending = self.__table__.update().filter_by(id=self.id, status="pending")
+        running = {"status": "running", "started_at": now()}
+        moved = database().write(lambda connection: connection.execute(pending, running).rowcount)
+        self.reload()
+        return bool(moved)
 
     def complete(self, output: str | None = None, **columns: Any) -> bool:
         return self._finish("complete", output=output, **columns)
@@ -175,13 +185,29 @@ class AgentRun(Record):
         return self._finish("cancelled", stop_requested=True)
 
     def _finish(self, status: str, **columns: Any) -> bool:
-        return self._move(UNFINISHED, status=status, finished_at=now(), paused=None, **columns)
+        def write(connection: Connection) -> bool:
+            unfinished = select(AgentRun.seq, AgentRun.lease_expires_at).with_for_update()
+            found = unfinished.where(AgentRun.id == self.id, AgentRun.status.in_(UNFINISHED))
+            if (run := connection.execute(found).first()) is None:
+                return False
+            ending = {"status": status, **columns}
+            # A turn that is at work keeps its chat until it has stored its last words.
+            if run.lease_expires_at is None:
+                close_open_steps(connection, self.id, self.transcript(connection))
+                ending |= {"finished_at": now(), "paused": None, "seq": run.seq + 1}
+            update_row(connection, AgentRun, self.id, ending)
+            return True
 
-    def _move(self, allowed: tuple[str, ...], **columns: Any) -> bool:
-        change = self.__table__.update().where(AgentRun.id == self.id, AgentRun.status.in_(allowed))
-        moved = database().write(lambda connection: connection.execute(change, columns).rowcount)
+        moved = database().write(write)
         self.reload()
-        return bool(moved)
+        return moved
+
+    def transcript(self, connection: Connection) -> ContextBase | None:
+        """The context that holds this run's messages."""
+        if self.context_id is None:
+            return context_at(connection, self.custom_context) if self.custom_context else None
+        with database().session(connection) as session:
+            return session.get(AgentContext, self.context_id)
 
     def append_event(
         self,
@@ -229,25 +255,12 @@ class AgentRun(Record):
 
     @property
     def cost(self) -> Decimal | None:
-        """Dollars, nested agents included, or `None` if any of its calls has no price."""
+        """Dollars, or `None` if a call has no price. The outermost run includes nested agents."""
         return None if self.unpriced_count else to_dollars(self.cost_nano)
 
     @property
     def codename(self) -> str | None:
         return cohorts.codename(self.instructions_digest)
-
-
-class Approval(Record):
-    """A tool call that waits for a person. `allowed` is `None` until they decide."""
-
-    run_id: Mapped[int] = mapped_column(ForeignKey("agent_runs.id", ondelete="CASCADE"), index=True)
-    span_id: Mapped[int]
-    call_id: Mapped[str]
-    name: Mapped[str]
-    arguments: Mapped[Json] = mapped_column(Document)
-    allowed: Mapped[bool | None]
-    decided_at: Mapped[datetime | None]
-    decided_by: Mapped[int | None] = mapped_column(ForeignKey("users.id", ondelete="SET NULL"))
 
 
 @functools.cache

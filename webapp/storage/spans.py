@@ -42,11 +42,11 @@ class Span(Record):
         return cls.select().where(trace_id=trace_id)
 
     def events(self) -> Iterator[Json]:
-        if not self.by_hand:
-            yield self._event("started", self.detail, None)
         if self.by_hand:
             yield self._event(self.status, self.detail, self.duration_ms)
-        elif self.status != "started":
+            return
+        yield self._event("started", self.detail, None)
+        if self.status != "started":
             ending = "done" if self.status == "done" else "error"
             yield self._event(ending, self.outcome, self.duration_ms)
 
