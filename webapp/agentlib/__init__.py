@@ -32,6 +32,7 @@ from webapp.agentlib.events import (
     TurnStarted,
 )
 from webapp.agentlib.instructions import template
+from webapp.agentlib.mcp import check_servers, mcp_server, mcp_servers
 from webapp.agentlib.memory import HasMemory, has_memory
 from webapp.agentlib.prompt import Prompt
 from webapp.agentlib.reasons import HasReasons, has_reasons
@@ -128,6 +129,7 @@ __all__ = [
     "action",
     "agent_tool",
     "cached",
+    "check_servers",
     "codename",
     "configure",
     "has_context",
@@ -135,6 +137,8 @@ __all__ = [
     "has_reasons",
     "has_tools",
     "instructions_digest",
+    "mcp_server",
+    "mcp_servers",
     "parameter",
     "request_as_sent",
     "template",

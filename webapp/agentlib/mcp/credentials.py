@@ -1,0 +1,59 @@
+"""Finds the credentials in a server's settings, and takes them out of what it says back."""
+
+import base64
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from urllib.parse import unquote
+
+HIDDEN = "[hidden]"
+_SECRET_NAME = re.compile(
+    r"(key|token|secret|pass(word|wd)?|auth(orization)?|bearer|cookie|[_-]pat)$", re.IGNORECASE
+)
+_ASSIGNMENT = re.compile(r"([\w-]+)(?:=|: *)(?!//)([^&;]+)")
+_USER_AND_PASSWORD = re.compile(r"://([^/@:\s]*):([^/@\s]+)@")
+_ADDRESS = re.compile(r"\w+://[^/?#]*(.*)")
+
+
+class Credentials:
+    def __init__(self, url: str, args: Sequence[str], named: Sequence[tuple[str, str]]) -> None:
+        values = [url, *args, *(value for _, value in named)]
+        flags = [pair for pair in itertools.pairwise(args) if pair[0].startswith("-")]
+        assigned = [pair for value in values for pair in _ASSIGNMENT.findall(value)]
+        known = [value for name, value in (*named, *flags, *assigned) if _SECRET_NAME.search(name)]
+        for user, password in _USER_AND_PASSWORD.findall(" ".join(values)):
+            known += [password, base64.b64encode(unquote(f"{user}:{password}").encode()).decode()]
+        known = [form for value in known for form in _forms(value)]
+        # Some services put the key in the address's path, and a header may have any name.
+        paths = [match[1] for value in values if (match := _ADDRESS.match(value))]
+        possible = [part for path in paths for part in re.split(r"[/?&=#]", path)]
+        possible += [form for _, value in named for form in _forms(value)]
+        # A password such as "postgres" is also a word, and replacing it would falsify results.
+        self._in_data = _longest_first(v for v in known if len(v) >= (16 if v.isalpha() else 8))
+        self._in_messages = _longest_first(
+            [*(v for v in known if len(v) >= 4), *(v for v in possible if len(v) >= 8)]
+        )
+
+    def hide(self, message: str) -> str:
+        """For notices and logs: without anything that might be a credential."""
+        return _without(self._in_messages, message)
+
+    def hide_in_data(self, text: str) -> str:
+        """For results: without what is certainly one."""
+        return _without(self._in_data, text)
+
+
+def _forms(value: str) -> Iterator[str]:
+    yield from (value, unquote(value), *value.splitlines())
+    if len(words := value.split()) == 2:  # A scheme, such as Bearer, and its token.
+        yield words[1]
+
+
+def _longest_first(values: Iterable[str]) -> list[str]:
+    return sorted(set(values), key=len, reverse=True)
+
+
+def _without(values: list[str], text: str) -> str:
+    for value in values:
+        text = text.replace(value, HIDDEN)
+    return text
