@@ -1,9 +1,14 @@
 """The app factory. It starts no thread, loop or child: the serving process does that."""
 
-from flask import Flask, request
+import importlib
+import pkgutil
+from collections.abc import Iterator
+
+from flask import Blueprint, Flask, request
 from flask_wtf import CSRFProtect
 from htmx_flask import Htmx
 
+from webapp import web
 from webapp.agentlib import configure
 from webapp.agents.registry import Registry
 from webapp.config import ASSETS, Settings, load_settings
@@ -11,21 +16,17 @@ from webapp.rendering.templates import install
 from webapp.runtime.announcer import Announcer
 from webapp.runtime.service import Runtime
 from webapp.storage.database import engine_options
-from webapp.web import assets, auth, branches, chats, memory, models, responses, turns
+from webapp.web import responses
 from webapp.web.access import SIGN_IN_LASTS, logins, require_sign_in, signed_in_user
 from webapp.web.extensions import IdConverter, db
 from webapp.web.sockets import serve_sockets
 
-BLUEPRINTS = [
-    responses.bp,
-    assets.bp,
-    auth.bp,
-    chats.bp,
-    turns.bp,
-    branches.bp,
-    models.bp,
-    memory.bp,
-]
+
+def _blueprints() -> Iterator[Blueprint]:
+    """The `bp` of each module in `webapp.web`."""
+    for found in pkgutil.walk_packages(web.__path__, f"{web.__name__}."):
+        if blueprint := getattr(importlib.import_module(found.name), "bp", None):
+            yield blueprint
 
 
 def create_app(settings: Settings | None = None) -> Flask:
@@ -62,6 +63,6 @@ def create_app(settings: Settings | None = None) -> Flask:
     app.before_request(runtime.start)
     app.before_request(require_sign_in)
     CSRFProtect(app)
-    for blueprint in BLUEPRINTS:
+    for blueprint in dict.fromkeys(_blueprints()):
         app.register_blueprint(blueprint)
     return app

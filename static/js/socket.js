@@ -13,7 +13,12 @@ const socket = io({
 });
 
 const dispatch = (name, detail) => document.body.dispatchEvent(new CustomEvent(name, { detail }));
-export const on = (name, listener) => document.body.addEventListener(name, (e) => listener(e.detail));
+
+export function on(name, listener) {
+  document.body.addEventListener(name, (event) => listener(event.detail));
+  // A script that loads after the socket has connected has missed events too.
+  if (name === "catch-up" && socket.connected) listener({ missedMuch });
+}
 
 let lostAt = performance.now();
 let missedMuch = false;

@@ -176,7 +176,7 @@ def chromium():
 
 @pytest.fixture
 def browser_at(chromium):
-    """`browser_at(url)` opens a page in a new browser. A script error or CSP breach fails the test."""
+    """`browser_at(url)` opens a new browser. A script error or a CSP breach fails the test."""
     problems, contexts = [], []
 
     def watch(page):
