@@ -174,6 +174,7 @@ def upgrade() -> None:
         sa.Column("tool_calls", sa.JSON()),
         sa.Column("details", sa.JSON()),
         sa.Column("replay", sa.JSON()),
+        sa.Column("files", sa.JSON()),
         sa.Column("content", sa.Text(), nullable=False),
         sa.ForeignKeyConstraint(
             ["context_id"],
@@ -221,6 +222,7 @@ def upgrade() -> None:
         sa.Column("estimated_count", INTEGER, nullable=False),
         sa.Column("rating", INTEGER),
         sa.Column("comment", sa.Text()),
+        sa.Column("files", sa.JSON()),
         sa.Column("client_id", sa.Text()),
         sa.Column("stream_id", sa.Text()),
         sa.Column("question_id", INTEGER),
@@ -277,6 +279,37 @@ def upgrade() -> None:
         ["status"],
         sqlite_where=sa.text("finished_at IS NULL"),
         postgresql_where=sa.text("finished_at IS NULL"),
+    )
+    op.create_table(
+        "attachments",
+        sa.Column("id", INTEGER, nullable=False),
+        sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.Column("context_id", INTEGER, nullable=False),
+        sa.Column("number", INTEGER, nullable=False),
+        sa.Column("root", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("media_type", sa.Text(), nullable=False),
+        sa.Column("size", INTEGER, nullable=False),
+        sa.Column("pages", INTEGER, nullable=False),
+        sa.Column("blank_pages", INTEGER, nullable=False),
+        sa.Column("tokens", INTEGER, nullable=False),
+        sa.Column("page_ends", sa.JSON(), nullable=False),
+        sa.Column("thumbnail", sa.LargeBinary()),
+        sa.Column("picture", sa.LargeBinary()),
+        sa.Column("text", sa.Text(), nullable=False),
+        sa.Column("data", sa.LargeBinary()),
+        sa.ForeignKeyConstraint(
+            ["context_id"],
+            ["agent_contexts.id"],
+            name="fk_attachments_context_id",
+            ondelete="CASCADE",
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_attachments"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(
+        "ix_attachments_context_id_number", "attachments", ["context_id", "number"], unique=True
     )
     op.create_table(
         "agent_generations",

@@ -90,6 +90,10 @@ class AgentBase:
         check_settings(cls, cls.field_names())
         bases = {base.__name__ for base in cls.__mro__}
         for name, member in cls._members.items():
+            if _is_uncalled(member):
+                raise DeclarationError(
+                    f"{cls.__name__}.{name} lacks its brackets. Write `{member.__name__}()`."
+                )
             is_tool = any(marks_of(m).is_tool for m in (member, _wrapped(member)))
             if is_tool and not inspect.isfunction(member):
                 raise DeclarationError(
@@ -177,6 +181,11 @@ def identities(**subjects: object) -> dict[str, str]:
         with suppress(ValueError):
             found[name] = ":".join(record_key(subject))
     return found
+
+
+def _is_uncalled(member: object) -> bool:
+    ours = inspect.isfunction(member) and str(member.__module__).startswith("webapp.agentlib.")
+    return ours and getattr(member, "__qualname__", "").startswith("has_")
 
 
 def _wrapped(member: object) -> object:

@@ -85,6 +85,10 @@ class ChatAgent(ApplicationAgent, HasContext, HasMemory, StreamsToolUpdates, Has
             raise DeclarationError(
                 f"{cls.__name__}.conversation is the chat itself. Give your context another name."
             )
+        if isinstance(cls.starters, str):
+            raise DeclarationError(
+                f"{cls.__name__}.starters is a string. Make it a list of strings."
+            )
         doc = inspect.cleandoc(vars(cls).get("__doc__") or "")
         super().__init_subclass__()
         if "title" not in vars(cls):

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Select, bindparam, select
 
+from webapp.agentlib.errors import CostLimitError
 from webapp.agentlib.events import Event
 from webapp.agentlib.running import RunningCall
 from webapp.agentlib.stopping import Stopped, StopSignal
@@ -92,6 +93,16 @@ class Journal:
     @property
     def generation_model(self) -> type[GenerationBase]:
         return self.context.generation_model if self.context else AgentGeneration
+
+    def over_cost(self) -> CostLimitError | None:
+        """Its own limit binds, and so does that of each turn that it runs inside."""
+        for turn in self.lineage:
+            if turn.cost_limit is not None and turn.spent > turn.cost_limit:
+                return CostLimitError(
+                    f"This turn has cost ${turn.spent.normalize():f}, which is over the agent's "
+                    f"limit of ${turn.cost_limit:f} (max_cost_per_turn)."
+                )
+        return None
 
     def later(self, job: Job, *, always: bool = False) -> None:
         """Queue a write. With `always`, it happens even if the run has been deleted or given up."""

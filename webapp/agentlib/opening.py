@@ -2,17 +2,20 @@
 
 import pkgutil
 from dataclasses import asdict, dataclass, field
+from decimal import Decimal
 
 from pydantic import BaseModel
 from sqlalchemy import ColumnElement, Connection, select
 from sqlalchemy.exc import IntegrityError
 
 from webapp.agentlib.base import AgentBase
-from webapp.agentlib.errors import RunUnavailableError
+from webapp.agentlib.errors import RunUnavailableError, TurnError
 from webapp.agentlib.journal import Journal, Streaming
 from webapp.agentlib.plan import Plan
 from webapp.agentlib.recovery import interrupt_lapsed_runs
 from webapp.agentlib.requests import references, resolve
+from webapp.agentlib.running import running_call
+from webapp.agentlib.stopping import StopSignal
 from webapp.agentlib.tool_calls import close_approval_span
 from webapp.providers.exchange import Json, Options
 from webapp.storage import AgentGeneration, AgentRun, Approval, User
@@ -21,8 +24,10 @@ from webapp.storage.columns import now, to_dollars
 from webapp.storage.contexts import title_from
 from webapp.storage.database import database
 from webapp.storage.messages import StoredMessage, read_branch
+from webapp.storage.runs import new_trace_id
 from webapp.storage.statements import insert_row, update_row
 
+MAX_NESTING = 8
 _runs = AgentRun.__table__
 _CHAT_IS_BUSY = "Another turn is running or waiting for approval in this chat."
 
@@ -31,6 +36,31 @@ _CHAT_IS_BUSY = "Another turn is running or waiting for approval in this chat."
 class Opening:
     messages: list[Json]
     approvals: list[Approval] = field(default_factory=list)  # Decided, and now to be acted on.
+
+
+def journal_for(
+    agent: AgentBase, plan: Plan, run: AgentRun | None, stop: StopSignal | None, *, redact: bool
+) -> Journal:
+    """A turn that runs inside a tool takes its owner and its trace from the turn outside."""
+    caller, context = running_call.get(), plan.transcript
+    outer = caller and caller.journal
+    if outer and len(outer.lineage) >= MAX_NESTING:
+        raise TurnError(f"Agents may call agents at most {MAX_NESTING} deep.")
+    owner_id = agent.owner.id if agent.owner else context.owner_id if context else None
+    trace_id = (outer and outer.trace_id) or plan.trace_id or (run and run.trace_id)
+    journal = Journal(
+        trace_id=trace_id or new_trace_id(),
+        owner_id=run.owner_id if run else outer.owner_id if outer else owner_id,
+        agent=agent.slug,
+        context=context,
+        stop=stop or StopSignal(),
+        caller=caller,
+        redact=redact,
+    )
+    journal.filed_under = plan.chat_id or journal.filed_under
+    if agent.max_cost_per_turn is not None:
+        journal.cost_limit = Decimal(str(agent.max_cost_per_turn))
+    return journal
 
 
 def open_new(agent: AgentBase, plan: Plan, journal: Journal, columns: Json) -> Opening:

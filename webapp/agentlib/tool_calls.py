@@ -1,8 +1,12 @@
 """One tool call's rows, from the model's request to its result."""
 
+import itertools
 import logging
+import secrets
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import cast
 
 from sqlalchemy import Connection
 
@@ -25,6 +29,7 @@ from webapp.storage.statements import insert_row, update_row
 log = logging.getLogger(__name__)
 MAX_STATUS_LINE = 500
 _OUTCOME_IN_SPAN = 16_000
+_DENIED = failure("The user denied this call. Do not try it again.", "denied")
 
 
 def status_line(text: str) -> str:
@@ -38,7 +43,7 @@ class Invocation:
     call: ToolCall
     position: int  # Among all the calls of the turn.
     # Stored before the tool runs, as cancelled, so that a history is whole whenever it is read.
-    message: StoredMessage = field(default_factory=StoredMessage)
+    message: StoredMessage
     tool: Tool | None = None
     arguments: Json = field(default_factory=dict)
     refusal: Outcome | None = None  # The answer, if the tool is not to run.
@@ -186,6 +191,43 @@ class Invocation:
         if record and record.get("duration_ms") is not None:
             columns["duration_ms"] = round(record["duration_ms"])
         return columns
+
+
+class Calls:
+    """Makes the invocations of one turn."""
+
+    def __init__(self, agent: AgentBase, journal: Journal, tools: Sequence[Json]) -> None:
+        self._agent, self._journal = agent, journal
+        self._offered = {tool["name"]: tool for tool in tools if tool["type"] == "function"}
+        self._positions = itertools.count()
+
+    def requested(self, calls: list[ToolCall], history: Sequence[Json]) -> list[Invocation]:
+        seen = {message.get("tool_call_id") for message in history} if calls else set()
+        invocations = []
+        for call in calls:
+            # A provider may send no id, or use one again, and results are matched by id.
+            if not call.id or call.id in seen:
+                call.id = f"call_{secrets.token_hex(8)}"
+            seen.add(call.id)
+            invocations.append(invocation := self._prepared(call, StoredMessage()))
+            if error := self._journal.over_cost():
+                invocation.refuse(failure(f"Not run. {error}", "cancelled"))
+        return invocations
+
+    def decided(self, approval: Approval, history: Sequence[Json]) -> Invocation:
+        arguments = approval.arguments
+        call = ToolCall(approval.call_id, approval.name, arguments, dump_json(arguments).decode())
+        row = next(m for m in reversed(history) if m.get("tool_call_id") == call.id)
+        invocation = self._prepared(call, cast("StoredMessage", row))
+        invocation.needs_approval = False
+        if not approval.allowed:
+            invocation.refusal, invocation.description = _DENIED, None
+        return invocation
+
+    def _prepared(self, call: ToolCall, message: StoredMessage) -> Invocation:
+        invocation = Invocation(self._agent, self._journal, call, next(self._positions), message)
+        invocation.prepare(self._offered)
+        return invocation
 
 
 def close_approval_span(connection: Connection, approval: Approval, status: str, by: str) -> None:

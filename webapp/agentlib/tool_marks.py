@@ -73,8 +73,6 @@ def marks_of(function: object) -> Marks:
 
 def _marking(**changes: Any) -> Callable[[F], F]:
     def mark(function: F) -> F:
-        if not hasattr(function, "__dict__"):
-            raise DeclarationError(f"A tool is a plain method, not a {type(function).__name__}.")
         vars(function)["__tool_marks__"] = replace(marks_of(function), **changes)
         return function
 
@@ -107,7 +105,7 @@ def tool(
 ) -> F | Callable[[F], F]:
     """Offer a method to the model. Its signature is the schema, unless `parameters` is given."""
     if function is not None and not callable(function):
-        raise DeclarationError("A tool is named after its method. Write `@tool`, with no name.")
+        raise DeclarationError("A tool is a plain method. Write `@tool`, with no name.")
     if not all(isinstance(value, Parameter) for value in (parameters or {}).values()):
         raise DeclarationError('Write each of a tool\'s parameters as `parameter("string", ...)`.')
     check_seconds("A tool's timeout", timeout)

@@ -46,6 +46,8 @@ class ToolList(Declaration):
 
 def has_tools(*names: str) -> ToolList:
     """Offer the tools in these templates or, with no names, in all of the agent's templates."""
+    if not all(isinstance(name, str) for name in names):
+        raise DeclarationError('has_tools takes the names of templates, as in has_tools("a", "b").')
     return ToolList(names)
 
 
@@ -61,6 +63,11 @@ class HasTools(AgentBase):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
+        if isinstance(cls._members["tools"], list | tuple):
+            raise DeclarationError(
+                f"{cls.__name__}.tools is made for you. Mark methods with `@tool`, or pass "
+                "schemas to `self.prompt(tools=...)`."
+            )
         # An override keeps being a tool, and keeps the marks, such as `approval`, that it had.
         marked = {
             name: marks_of(member)

@@ -1,12 +1,10 @@
 """The one tool loop."""
 
 import logging
-import secrets
 import time
 from collections.abc import Generator
 from contextlib import closing, nullcontext
 from dataclasses import replace
-from decimal import Decimal
 from typing import Any
 
 from sqlalchemy import Connection
@@ -15,12 +13,10 @@ from webapp.agentlib import opening
 from webapp.agentlib.asking import Asker
 from webapp.agentlib.base import AgentBase
 from webapp.agentlib.errors import (
-    CostLimitError,
     EmptyReplyError,
     OutputError,
     RunUnavailableError,
     StepLimitError,
-    TurnError,
     explain,
 )
 from webapp.agentlib.events import (
@@ -35,30 +31,23 @@ from webapp.agentlib.events import (
     TurnStarted,
 )
 from webapp.agentlib.heartbeat import heartbeat
-from webapp.agentlib.journal import Journal
 from webapp.agentlib.metering import MeteredCall
 from webapp.agentlib.output import parse_output
 from webapp.agentlib.plan import Plan
 from webapp.agentlib.provenance import Provenance
-from webapp.agentlib.running import running_call
 from webapp.agentlib.stopping import Stopped, StopSignal
 from webapp.agentlib.tool_batch import ToolBatch
-from webapp.agentlib.tool_calls import Invocation
-from webapp.agentlib.tool_execution import failure
-from webapp.providers.exchange import Json, Request, ToolCall
-from webapp.providers.text import dump_json
+from webapp.agentlib.tool_calls import Calls, Invocation
+from webapp.providers.exchange import Json, Request
 from webapp.storage import AgentRun, Approval
 from webapp.storage.approvals import close_open_steps
 from webapp.storage.cohorts import instructions_digest
 from webapp.storage.columns import now
 from webapp.storage.messages import StoredMessage
-from webapp.storage.runs import new_trace_id
 from webapp.storage.statements import update_row
 
 log = logging.getLogger(__name__)
-MAX_NESTING = 8
 _CUT_SHORT = "The reply was cut off at the model's output limit."
-_DENIED = failure("The user denied this call. Do not try it again.", "denied")
 
 
 class Turn:
@@ -66,33 +55,14 @@ class Turn:
         self, agent: AgentBase, plan: Plan, run: AgentRun | None, stop: StopSignal | None
     ) -> None:
         self.agent, self.plan, self.run = agent, plan, run
-        caller, policy = running_call.get(), agent.reasoning_policy()
-        outer = caller and caller.journal
-        if outer and len(outer.lineage) >= MAX_NESTING:
-            raise TurnError(f"Agents may call agents at most {MAX_NESTING} deep.")
-        owner, context = agent.owner, plan.transcript
-        owner_id = owner.id if owner else context.owner_id if context else None
-        self.journal = journal = Journal(
-            trace_id=(outer and outer.trace_id)
-            or plan.trace_id
-            or (run and run.trace_id)
-            or new_trace_id(),
-            owner_id=run.owner_id if run else outer.owner_id if outer else owner_id,
-            agent=agent.slug,
-            context=context,
-            stop=stop or StopSignal(),
-            caller=caller,
-            redact=policy.redact,
-        )
-        journal.filed_under = plan.chat_id or journal.filed_under
-        if agent.max_cost_per_turn is not None:
-            journal.cost_limit = Decimal(str(agent.max_cost_per_turn))
+        policy = agent.reasoning_policy()
+        self.journal = journal = opening.journal_for(agent, plan, run, stop, redact=policy.redact)
         self.provenance = Provenance(agent, plan)
         self.asker = Asker(journal, self.provenance, policy, list(plan.models), self._notice)
         self.asker.purpose = plan.purpose
-        self.offered = {tool["name"]: tool for tool in plan.tools if tool["type"] == "function"}
+        self.calls = Calls(agent, journal, plan.tools)
         self.messages: list[Json] = []
-        self.steps, self.calls_made = plan.steps_taken, 0
+        self.steps = plan.steps_taken
         self.notices = {text: text for text in (run and run.notices) or ()}
         self.text = ""
         self.ending: Event | None = None
@@ -149,7 +119,8 @@ class Turn:
         self.messages = opened.messages
         self.journal.announce(TurnStarted(self.journal.trace_id, bool(opened.approvals)))
         if opened.approvals:
-            yield from ToolBatch(self.journal, [self._decided(a) for a in opened.approvals]).run()
+            decided = [self.calls.decided(approval, self.messages) for approval in opened.approvals]
+            yield from ToolBatch(self.journal, decided).run()
         corrected = False
         while True:
             self._check_limits()
@@ -205,19 +176,10 @@ class Turn:
             self.journal.update_run(notices=list(self.notices.values()))
             self.journal.announce(TurnNotice(text))
 
-    def _over_cost(self) -> CostLimitError | None:
-        for turn in self.journal.lineage:
-            if turn.cost_limit is not None and turn.spent > turn.cost_limit:
-                return CostLimitError(
-                    f"This turn has cost ${turn.spent.normalize():f}, which is over the agent's "
-                    f"limit of ${turn.cost_limit:f} (max_cost_per_turn)."
-                )
-        return None
-
     def _check_limits(self) -> None:
         if self.journal.stop.is_set():
             raise Stopped
-        if error := self._over_cost():
+        if error := self.journal.over_cost():
             raise error
         if self.steps >= (limit := self.agent.max_steps):
             raise StepLimitError(
@@ -240,7 +202,7 @@ class Turn:
         message = StoredMessage(role="assistant", content=reply.text)
         if reply.replay and not partial:
             message.replay = {"origin": call.model.dialect.origin, **reply.replay}
-        invocations = self._invocations(calls)
+        invocations = self.calls.requested(calls, self.messages)
         if calls:
             message["tool_calls"] = [invocation.as_history() for invocation in invocations]
         columns = {
@@ -252,37 +214,6 @@ class Turn:
         if call.finished:
             call.finished.continues = bool(calls)
         return invocations
-
-    def _invocations(self, calls: list[ToolCall]) -> list[Invocation]:
-        seen = {m.get("tool_call_id") for m in self.messages} if calls else set()
-        invocations = []
-        for call in calls:
-            # A provider may send no id, or use one again, and results are matched by id.
-            if not call.id or call.id in seen:
-                call.id = f"call_{secrets.token_hex(8)}"
-            seen.add(call.id)
-            invocations.append(invocation := self._invocation(call))
-            invocation.prepare(self.offered)
-            if error := self._over_cost():
-                invocation.refuse(failure(f"Not run. {error}", "cancelled"))
-        return invocations
-
-    def _invocation(self, call: ToolCall) -> Invocation:
-        self.calls_made += 1
-        return Invocation(self.agent, self.journal, call, self.calls_made - 1)
-
-    def _decided(self, approval: Approval) -> Invocation:
-        arguments = approval.arguments
-        call = ToolCall(approval.call_id, approval.name, arguments, dump_json(arguments).decode())
-        invocation = self._invocation(call)
-        for message in self.messages:
-            if isinstance(message, StoredMessage) and message.get("tool_call_id") == call.id:
-                invocation.message = message
-        invocation.prepare(self.offered)
-        invocation.needs_approval = False
-        if not approval.allowed:
-            invocation.refusal, invocation.description = _DENIED, None
-        return invocation
 
     def _reply(self, status: str, output: Any = None) -> Reply[Any]:
         if (call := self.asker.latest) and call is not self.kept and call.finished:

@@ -1,6 +1,7 @@
 """Models, the database that holds them, and the ledger. Importing this registers every table."""
 
 from webapp.storage.approvals import Approval
+from webapp.storage.attachments import Attachment
 from webapp.storage.base import Base, Record
 from webapp.storage.blobs import Blob
 from webapp.storage.cache_entries import CacheEntry
@@ -20,6 +21,7 @@ __all__ = [
     "AgentMessage",
     "AgentRun",
     "Approval",
+    "Attachment",
     "Base",
     "Blob",
     "CacheEntry",

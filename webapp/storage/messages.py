@@ -47,6 +47,7 @@ class MessageBase(Record):
     tool_calls: Mapped[list[Json] | None] = mapped_column(Document)
     details: Mapped[Json | None] = mapped_column(Document)  # For the page; never sent.
     replay: Mapped[Json | None] = mapped_column(Document)
+    files: Mapped[list[Json] | None] = mapped_column(Document)  # Labels of attachments.
     content: Mapped[str] = mapped_column(default="")
 
     @classmethod
@@ -76,6 +77,7 @@ class StoredMessage(Message):
     table = ""
     id = 0
     parent_id: int | None = None
+    files: list[Json] | None = None  # Their contents are added as a request is sent.
     _stored: Json = {}
 
     def remember(
@@ -105,7 +107,8 @@ def branch(table: Table) -> CTE:
 def _history(table: Table) -> Select[*tuple[Any, ...]]:
     names = ("id", "parent_id", "role", "content", "tool_call_id", "tool_calls", "replay", "status")
     on_branch = table.c.id.in_(select(branch(table).c.id))
-    return select(*(table.c[name] for name in names)).where(on_branch).order_by(table.c.id)
+    columns = (table.c[name] for name in (*names, "files"))
+    return select(*columns).where(on_branch).order_by(table.c.id)
 
 
 def read_branch(
@@ -115,13 +118,15 @@ def read_branch(
         return []
     messages = []
     rows = connection.execute(_history(table), {"leaf": leaf_id, "root": root_id}).all()
-    for row_id, parent_id, role, content, call_id, calls, replay, status in rows:
+    for row_id, parent_id, role, content, call_id, calls, replay, status, files in rows:
         message = StoredMessage(role=role, content=content)
         if call_id is not None:
             message["tool_call_id"] = call_id
         if calls:
             message["tool_calls"] = calls
         message.replay = replay
+        if files:
+            message.files = files
         message.remember(table.name, row_id, parent_id, settled=status not in OPEN)
         messages.append(message)
     return messages

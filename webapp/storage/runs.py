@@ -107,6 +107,7 @@ class AgentRun(Record):
     rating: Mapped[int | None]  # The owner's thumbs: 1 or -1.
     comment: Mapped[str | None]
 
+    files: Mapped[list[Json] | None] = mapped_column(Document)  # Labels of its question's files.
     client_id: Mapped[str | None]  # Set when a browser sent it. Sending it again changes nothing.
     stream_id: Mapped[str | None]
     question_id: Mapped[int | None]

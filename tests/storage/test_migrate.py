@@ -1,0 +1,132 @@
+import shutil
+import sqlite3
+import subprocess
+from contextlib import ExitStack, closing
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import create_engine
+
+from tests.agentlib.samples import start_python
+from webapp.agentlib import AgentContext, ChatAgent, configure
+from webapp.storage import Base, migrate
+from webapp.storage.database import current
+
+SECOND = """
+import sqlalchemy as sa
+from alembic import op
+
+revision, down_revision = "0002", "0001"
+
+def upgrade():
+    with op.batch_alter_table("users", recreate="always") as users:
+        users.add_column(sa.Column("nickname", sa.Text()))
+    {}
+"""
+STARTING = """
+import pathlib, sys
+from webapp.agentlib import User, configure
+from webapp.storage import migrate
+
+migrate.MIGRATIONS, upgrade = pathlib.Path(sys.argv[1]), migrate._upgrade
+migrate._upgrade = lambda connection: (print("migrated"), upgrade(connection))
+print("ready", flush=True)
+sys.stdin.read()
+configure()
+User.create(sys.argv[2])
+"""
+
+
+@pytest.fixture
+def newer_migrations(tmp_path):
+    def write(last_line=""):
+        folder = shutil.copytree(migrate.MIGRATIONS, tmp_path / "migrations")
+        (folder / "versions" / "0002_second.py").write_text(SECOND.format(last_line))
+        return folder
+
+    return write
+
+
+def query(tmp_path, statement):
+    with closing(sqlite3.connect(tmp_path / "data" / "glassdesk.db")) as connection, connection:
+        return connection.execute(statement).fetchall()
+
+
+def start_four(migrations):
+    with ExitStack() as stack:
+        processes = [
+            stack.enter_context(start_python(STARTING, migrations, n, stdin=subprocess.PIPE))
+            for n in range(4)
+        ]
+        assert [process.stdout.readline() for process in processes] == ["ready\n"] * 4
+        for process in processes:
+            process.stdin.close()
+        printed = "".join(process.stdout.read() for process in processes)
+    assert [process.returncode for process in processes] == [0] * 4
+    return printed
+
+
+def test_the_models_match_the_migrations(database):
+    ours = {name for name, table in Base.metadata.tables.items() if table.info.get("built_in")}
+    options = {"include_object": lambda _, name, kind, *__: kind != "table" or name in ours}
+    with database.read() as connection:
+        context = MigrationContext.configure(connection, opts=options)
+        assert compare_metadata(context, Base.metadata) == []
+
+        # Alembic compares neither the conditions of partial indexes nor AUTOINCREMENT.
+        definitions = (
+            "SELECT name, iif(type = 'index', sql, sql LIKE '%AUTOINCREMENT%') FROM sqlite_master "
+            f"WHERE tbl_name IN {tuple(ours)} AND sql NOT NULL ORDER BY name"
+        )
+        with create_engine("sqlite://").connect() as fresh:
+            Base.metadata.create_all(fresh, [Base.metadata.tables[name] for name in ours])
+            wanted = fresh.exec_driver_sql(definitions).all()
+        assert connection.exec_driver_sql(definitions).all() == wanted
+
+
+def test_four_processes_that_start_on_an_empty_database_migrate_it_once(tmp_path):
+    assert start_four(migrate.MIGRATIONS) == "migrated\n"
+
+    assert query(tmp_path, "SELECT count(*) FROM users") == [(4,)]
+
+
+def test_four_processes_upgrade_an_outdated_database_once_and_keep_its_rows(
+    alice, tmp_path, newer_migrations
+):
+    ChatAgent(user=alice).add_user_message("Keep me")
+
+    assert start_four(newer_migrations()) == "migrated\n"
+
+    assert query(tmp_path, "SELECT count(*), max(nickname) FROM users") == [(5, None)]
+    assert query(tmp_path, "SELECT content FROM agent_messages") == [("Keep me",)]
+
+
+def test_a_migration_that_fails_changes_nothing(alice, tmp_path, newer_migrations, monkeypatch):
+    monkeypatch.setattr(migrate, "MIGRATIONS", newer_migrations("1 / 0"))
+    before = query(tmp_path, "SELECT sql FROM sqlite_master")
+
+    with pytest.raises(ZeroDivisionError):
+        configure()
+
+    assert query(tmp_path, "SELECT sql FROM sqlite_master") == before
+    assert query(tmp_path, "SELECT * FROM alembic_version") == [("0001",)]
+
+
+def test_a_database_from_a_newer_version_is_refused(database, tmp_path):
+    query(tmp_path, "UPDATE alembic_version SET version_num = '0099'")
+
+    with pytest.raises(migrate.SchemaError, match="Upgrade Glassdesk"):
+        configure()
+
+
+def test_a_copy_made_by_another_tool_gets_its_log_and_its_foreign_keys_back(alice, tmp_path):
+    ChatAgent(user=alice).add_user_message("Hi")
+    current.database.engine.dispose()
+    query(tmp_path, "PRAGMA journal_mode=DELETE")
+
+    configure()
+    alice.delete()
+
+    assert query(tmp_path, "PRAGMA journal_mode") == [("wal",)]
+    assert AgentContext.select().count() == 0
