@@ -1,0 +1,1 @@
+"""Reads attached files into text and pictures. It knows nothing of the database."""
