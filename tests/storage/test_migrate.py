@@ -17,7 +17,7 @@ SECOND = """
 import sqlalchemy as sa
 from alembic import op
 
-revision, down_revision = "0002", "0001"
+revision, down_revision = "0003", "0001"
 
 def upgrade():
     with op.batch_alter_table("users", recreate="always") as users:
@@ -42,7 +42,7 @@ User.create(sys.argv[2])
 def newer_migrations(tmp_path):
     def write(last_line=""):
         folder = shutil.copytree(migrate.MIGRATIONS, tmp_path / "migrations")
-        (folder / "versions" / "0002_second.py").write_text(SECOND.format(last_line))
+        (folder / "versions" / "0003_second.py").write_text(SECOND.format(last_line))
         return folder
 
     return write
@@ -77,7 +77,7 @@ def test_the_models_match_the_migrations(database):
         # Alembic compares neither the conditions of partial indexes nor AUTOINCREMENT.
         definitions = (
             "SELECT name, iif(type = 'index', sql, sql LIKE '%AUTOINCREMENT%') FROM sqlite_master "
-            f"WHERE tbl_name IN {tuple(ours)} AND sql NOT NULL ORDER BY name"
+            f"WHERE tbl_name IN {tuple(ours)} AND sql NOT NULL AND type != 'trigger' ORDER BY name"
         )
         with create_engine("sqlite://").connect() as fresh:
             Base.metadata.create_all(fresh, [Base.metadata.tables[name] for name in ours])

@@ -21,6 +21,7 @@ from webapp.runtime.workers import Workers
 from webapp.storage import AgentRun
 from webapp.storage.columns import now
 from webapp.storage.database import database
+from webapp.storage.search_index import purge_deleted
 
 log = logging.getLogger(__name__)
 _SWEEP_SECONDS = 5
@@ -49,6 +50,7 @@ class Runtime:
             self._sweep()
             self._lock = lock
         threading.Thread(target=self._keep_house, name="housekeeping", daemon=True).start()
+        threading.Thread(target=self._purge_index, name="search-index", daemon=True).start()
 
     def drain(self, seconds: float) -> None:
         """Start no more turns, and give the running ones this long to finish."""
@@ -78,6 +80,15 @@ class Runtime:
             if run.in_chat:
                 self.announcer.turn(run.id)
         self.workers.wake_all()
+
+    def _purge_index(self) -> None:
+        while not self._closed.wait(_SWEEP_SECONDS):
+            try:
+                for _ in purge_deleted():
+                    if self._closed.wait(0.05):  # Turns write in between.
+                        return
+            except Exception:
+                log.exception("The search index was not purged, and will be tried again")
 
     def _warm_up(self) -> None:
         """Load what the first turn needs, once the first page has had its chance."""

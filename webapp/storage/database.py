@@ -12,15 +12,22 @@ from typing import Any, TypeVar, cast
 from sqlalchemy import Connection, Engine, event
 from sqlalchemy.orm import Session, SessionTransaction
 
-from webapp.providers.text import dump_json
+from webapp.providers.text import clean_all, dump_json
+from webapp.storage.words import searchable
 
 T = TypeVar("T")
 BUSY_SECONDS = 30
 
 
+def _as_json(value: object) -> str:
+    text = dump_json(value)
+    # PostgreSQL stores an escaped NUL, and then refuses to look inside that document.
+    return (dump_json(clean_all(value)) if b"\\u0000" in text else text).decode()
+
+
 def engine_options(url: str) -> dict[str, Any]:
     options: dict[str, Any] = {
-        "json_serializer": lambda value: dump_json(value).decode(),
+        "json_serializer": _as_json,
         "json_deserializer": json.loads,
         "pool_size": 16,
         "max_overflow": 64,
@@ -37,6 +44,7 @@ def engine_options(url: str) -> dict[str, Any]:
 def _set_up_sqlite(connection: sqlite3.Connection, _: object) -> None:
     for pragma in ("synchronous=FULL", "foreign_keys=ON", "secure_delete=FAST"):
         connection.execute(f"PRAGMA {pragma}")
+    connection.create_function("searchable", 1, searchable, deterministic=True)
 
 
 @dataclass(slots=True)
