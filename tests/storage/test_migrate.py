@@ -17,7 +17,7 @@ SECOND = """
 import sqlalchemy as sa
 from alembic import op
 
-revision, down_revision = "0003", "0001"
+revision, down_revision = "0003", "0002"
 
 def upgrade():
     with op.batch_alter_table("users", recreate="always") as users:
@@ -110,7 +110,7 @@ def test_a_migration_that_fails_changes_nothing(alice, tmp_path, newer_migration
         configure()
 
     assert query(tmp_path, "SELECT sql FROM sqlite_master") == before
-    assert query(tmp_path, "SELECT * FROM alembic_version") == [("0001",)]
+    assert query(tmp_path, "SELECT * FROM alembic_version") == [("0002",)]
 
 
 def test_a_database_from_a_newer_version_is_refused(database, tmp_path):
