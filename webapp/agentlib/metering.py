@@ -102,11 +102,15 @@ class MeteredCall:
         ended: Ended | None = None
         self._started = time.monotonic()
         was_sent = not journal.stop.is_set()
+
+        def stop() -> None:
+            inbox.put(None)
+            line.hang_up()  # At once, even if our caller is slow to ask for the next event.
+
         try:
             if was_sent:
                 model.transport.send(model.path, body, line)
-            # Stop hangs up at once, even if our caller is slow to ask for the next event.
-            with journal.stop.calling(lambda: (inbox.put(None), line.hang_up())):
+            with journal.stop.calling(stop):
                 yield from events
                 for count in itertools.count():
                     if not isinstance(arrived := inbox.get(), bytes):

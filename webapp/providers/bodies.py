@@ -3,24 +3,52 @@
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from webapp.providers.exchange import Json, Options, Request
 from webapp.providers.history import valid_history
 from webapp.providers.presets import Dialect
+from webapp.providers.text import clean
 
 _CHOICES = {"auto", "required", "none"}
 _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
-_NEVER_REASONS = re.compile(r"gpt-[34]|chatgpt|.*-chat\b")
+# OpenAI and Anthropic refuse these settings together with a request to think.
+_NO_SAMPLING: Json = {"temperature": None, "top_p": None}
 _DEFAULT_BUDGET = 4096
+_MAX_STOPS = 4  # OpenAI's limit. The reader ends the text at any of them, sent or not.
+# OpenAI's Chat Completions refuses tools from these while they reason, which the last do unasked.
+_TOOLS_OR_REASONING = re.compile(r"gpt-(5\.[4-9]|[6-9])")
+_TOLD_NOT_TO_REASON = re.compile(r"gpt-5\.[6-9]")
 
 
 def request_body(request: Request, dialect: Dialect) -> Json:
     write = _responses_body if dialect.api == "responses" else _chat_body
-    body = write(request, valid_history(request.messages, dialect), dialect)
+    request = _with_schema_asked_for(_with_choice_enforced(request, dialect), dialect)
     options = request.options
-    body |= {"model": dialect.model, "stream": True}
-    body |= {"temperature": options.temperature, "top_p": options.top_p}
-    return {name: value for name, value in body.items() if value is not None}
+    body = {"model": dialect.model, "temperature": options.temperature, "top_p": options.top_p}
+    body |= write(request, valid_history(request.messages, dialect), dialect)
+    return {name: value for name, value in body.items() if value is not None} | {"stream": True}
+
+
+def _with_choice_enforced(request: Request, dialect: Dialect) -> Request:
+    """A provider that would ignore the choice is offered only the tools that it may call."""
+    obeyed, choice, tools = dialect.preset.tool_choices, request.options.tool_choice, request.tools
+    if obeyed == "all" or choice in (None, "auto"):
+        return request
+    if choice != "required":
+        tools = [tool for tool in tools if choice != "none" and tool.get("name") == choice]
+    options = replace(request.options, tool_choice="required" if obeyed == "required" else None)
+    return replace(request, tools=tools, options=options)
+
+
+def _with_schema_asked_for(request: Request, dialect: Dialect) -> Request:
+    schema, held = request.options.output_schema, dialect.preset.json_schema
+    if not schema or held == "always" or (held == "without tools" and not request.tools):
+        return request
+    ask = f"Answer with only a JSON object that fits this schema: {json.dumps(schema)}"
+    instructions = f"{request.instructions}\n\n{ask}".lstrip()
+    options = replace(request.options, output_schema=None)
+    return replace(request, instructions=instructions, options=options)
 
 
 def _function(tool: Json) -> Json:
@@ -37,13 +65,15 @@ def _format(schema: Json) -> Json:
     return {"name": name, "schema": schema, "strict": False}
 
 
+def _is_openai(dialect: Dialect) -> bool:
+    return dialect.preset.name in ("openai", "azure")
+
+
 def _chat_body(request: Request, history: list[Json], dialect: Dialect) -> Json:
-    preset, options, instructions = dialect.preset, request.options, request.instructions
-    body: Json = {
-        "stream_options": {"include_usage": True},
-        preset.output_cap: options.max_tokens,
-        "stop": options.stop or None,
-    }
+    preset, options = dialect.preset, request.options
+    body: Json = {"stream_options": {"include_usage": True}, preset.output_cap: options.max_tokens}
+    if options.stop and not (_is_openai(dialect) and dialect.can_think):
+        body["stop"] = options.stop[:_MAX_STOPS]
     if request.tools:
         body["tools"] = [
             {"type": "function", "function": _function(t)} if t["type"] == "function" else t
@@ -53,37 +83,46 @@ def _chat_body(request: Request, history: list[Json], dialect: Dialect) -> Json:
         named = {"type": "function", "function": {"name": choice}}
         body["tool_choice"] = choice if choice is None or choice in _CHOICES else named
     if schema := options.output_schema:
-        if preset.json_schema:
-            body["response_format"] = {"type": "json_schema", "json_schema": _format(schema)}
-        else:
-            ask = f"Answer with only a JSON object that fits this schema: {json.dumps(schema)}"
-            instructions = f"{instructions}\n\n{ask}".lstrip()
-    if options.think:
-        body |= _chat_thinking(options, dialect)
-    system = [{"role": "system", "content": instructions}] if instructions else []
-    body["messages"] = system + [
-        _chat_reply(message, dialect) if message["role"] == "assistant" else message
-        for message in history
-    ]
-    return body
+        body["response_format"] = {"type": "json_schema", "json_schema": _format(schema)}
+    body |= _chat_thinking(request, history, dialect)
+    messages = [{"role": "system", "content": request.instructions}] if request.instructions else []
+    messages += [_chat_reply(m, dialect) if m["role"] == "assistant" else m for m in history]
+    if preset.alternates and len(messages) > 1 and messages[1]["role"] == "system":
+        first, second = messages[:2]
+        messages[:2] = [{**first, "content": f"{first['content']}\n\n{second['content']}"}]
+    return body | {"messages": messages}
 
 
-def _chat_thinking(options: Options, dialect: Dialect) -> Json:
+def _chat_thinking(request: Request, history: list[Json], dialect: Dialect) -> Json:
+    options, how = request.options, dialect.preset.thinking
+    forced = bool(request.tools) and options.tool_choice not in (None, "auto", "none")
+    if how == "switch" and forced:  # DeepSeek thinks unasked, and then refuses a forced call.
+        return {"thinking": {"type": "disabled"}}
+    if request.tools and _is_openai(dialect) and _TOOLS_OR_REASONING.match(dialect.model):
+        return {"reasoning_effort": "none"} if _TOLD_NOT_TO_REASON.match(dialect.model) else {}
+    if not (options.think and dialect.can_think):
+        return {}
     budget = options.thinking_budget
-    match dialect.preset.thinking:
-        case "effort" if not _NEVER_REASONS.match(dialect.model):
-            return {"reasoning_effort": _effort(options)}
+    match how:
+        case "effort":
+            sampling = _NO_SAMPLING if _is_openai(dialect) else {}
+            return {"reasoning_effort": _effort(options), **sampling}
+        case "high":
+            return {"reasoning_effort": "high"}
         case "openrouter":
             return {"reasoning": {"max_tokens": budget} if budget else {"enabled": True}}
-        case "budget":
-            tokens = max(1024, budget or _DEFAULT_BUDGET)
-            cap = tokens + (options.max_tokens or _DEFAULT_BUDGET)  # The cap must exceed it.
-            return {"thinking": {"type": "enabled", "budget_tokens": tokens}, "max_tokens": cap}
         case "switch":
             return {"thinking": {"type": "enabled"}}
         case "template":
             return {"chat_template_kwargs": {"enable_thinking": True}}
-    return {}
+        case "budget":
+            # To think after a call, Claude needs its earlier thinking, which this API withholds.
+            if forced or history[-1]["role"] == "tool":
+                return {}
+            tokens = max(1024, budget or _DEFAULT_BUDGET)
+            cap = tokens + (options.max_tokens or _DEFAULT_BUDGET)  # The cap must exceed it.
+            thinking = {"type": "enabled", "budget_tokens": tokens}
+            return {"thinking": thinking, "max_tokens": cap, **_NO_SAMPLING}
 
 
 def _chat_reply(message: Json, dialect: Dialect) -> Json:
@@ -96,6 +135,8 @@ def _chat_reply(message: Json, dialect: Dialect) -> Json:
             written[name] = value
     if calls := written.get("tool_calls"):
         extras = replay.get("calls", ())
+        if preset.requires_signature and written["content"] is None:
+            del written["content"]  # The form that Gemini is known to take.
         if preset.requires_signature and not extras and "extra_content" not in written:
             extras = [_NO_SIGNATURE]
         for call, extra in zip(calls, extras, strict=False):
@@ -112,10 +153,11 @@ def _responses_body(request: Request, history: list[Json], dialect: Dialect) -> 
         "max_output_tokens": options.max_tokens and max(16, options.max_tokens),  # Its minimum.
         "store": False,
     }
-    if not _NEVER_REASONS.match(dialect.model):
+    if re.match(dialect.preset.encrypters, dialect.model):
         body["include"] = ["reasoning.encrypted_content"]
-        if options.think:
-            body["reasoning"] = {"effort": _effort(options), "summary": "auto"}
+    if options.think and dialect.can_think:
+        body["reasoning"] = {"effort": _effort(options), "summary": "auto"}
+        body |= _NO_SAMPLING if _is_openai(dialect) else {}
     if request.tools:
         # Responses makes a schema strict unless told not to, and so every parameter required.
         body["tools"] = [
@@ -132,25 +174,29 @@ def _responses_body(request: Request, history: list[Json], dialect: Dialect) -> 
 
 def _items(message: Json) -> Iterator[Json]:
     role, content = message["role"], message["content"]
+    parts = [_part(part, role) for part in content] if isinstance(content, list) else content
     if role == "tool":
-        yield {
-            "type": "function_call_output",
-            "call_id": message["tool_call_id"],
-            "output": content,
-        }
+        yield {"type": "function_call_output", "call_id": message["tool_call_id"], "output": parts}
         return
     calls = [
         {"type": "function_call", "call_id": call["id"], **call["function"]}
         for call in message.get("tool_calls", ())
     ]
     made = (getattr(message, "replay", None) or {}).get("items", ())
-    if made and len(calls) == sum(item.get("type") == "function_call" for item in made):
+    if made and _still_say(made, content or "", len(calls)):
         yield from _replayed(made, calls)
         return
     if content:
-        parts = content if isinstance(content, str) else [_part(part, role) for part in content]
         yield {"role": role, "content": parts}
     yield from calls
+
+
+def _still_say(made: list[Json], content: object, calls: int) -> bool:
+    """False once the message has been edited, or cut at a stop sequence."""
+    said = (item.get("content") or () for item in made if item.get("type") == "message")
+    text = clean("".join(part.get("text") or "" for parts in said for part in parts))
+    same_text = isinstance(content, str) and text.strip() == content.strip()
+    return same_text and calls == sum(item.get("type") == "function_call" for item in made)
 
 
 def _replayed(made: list[Json], calls: list[Json]) -> Iterator[Json]:
@@ -160,7 +206,8 @@ def _replayed(made: list[Json], calls: list[Json]) -> Iterator[Json]:
     for item in made:
         if item.get("type") == "reasoning":
             if item.get("encrypted_content") or item.get("content"):
-                waiting.append(item)
+                # OpenAI sends a `status` here that it will not take back.
+                waiting.append({k: v for k, v in item.items() if k != "status" and v is not None})
             else:
                 lost = True
             continue

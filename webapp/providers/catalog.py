@@ -3,14 +3,15 @@
 import os
 import re
 import threading
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 from urllib.parse import urlsplit
 
 from webapp.config import Settings
 from webapp.providers.chat_reader import ChatReader
 from webapp.providers.embedded import EmbeddedModel, EmbeddedModelError
+from webapp.providers.endpoint import Endpoint
 from webapp.providers.errors import SetupError
 from webapp.providers.exchange import Completion, Usage
 from webapp.providers.presets import LOCAL, PRESETS, Api, Dialect, Preset
@@ -28,7 +29,7 @@ class Model:
     dialect: Dialect
     transport: Transport
     fixed_rates: Rates | None = None
-    # From a setting, or learned from a refusal. Otherwise the price list may know it.
+    # From a setting or the preset. Otherwise the price list may know it.
     known_window: int | None = None
 
     @property
@@ -46,15 +47,21 @@ class Model:
         listed = listed_model(self.dialect.preset.price_list, self.dialect.model)
         return listed.context_window if listed else None
 
-    def reader(self) -> Reader:
-        return ResponsesReader() if self.dialect.api == "responses" else ChatReader()
+    def reader(self, stops: Sequence[str] = ()) -> Reader:
+        return ResponsesReader(stops) if self.dialect.api == "responses" else ChatReader(stops)
+
+    def afresh(self) -> "Model":
+        """The same model, to which none of its earlier reasoning state is sent."""
+        return replace(self, dialect=replace(self.dialect, origin=f"{self.dialect.origin} afresh"))
 
     def rates(self, usage: Usage, at: datetime, reply: Completion | None = None) -> Rates | None:
         """The name in the reply comes first: a request may name only a deployment or an alias."""
         if self.fixed_rates:
             return self.fixed_rates
-        price_list, tier = self.dialect.preset.price_list, reply and reply.service_tier
-        names = filter(None, (reply and reply.model, self.dialect.model))
+        price_list, tier = self.dialect.preset.price_list, reply.service_tier if reply else None
+        names = [name for name in (reply and reply.model, self.dialect.model) if name]
+        if ":" in self.dialect.model:  # A variant such as `:free`, which the reply does not name.
+            names.reverse()
         return next(
             filter(None, (listed_rates(price_list, n, usage, at, tier) for n in names)), None
         )
@@ -88,7 +95,9 @@ class Catalog:
     def default_name(self) -> str:
         if self._settings.model:
             return qualified(self._settings.model.strip())
-        configured = sorted(self.configured(), key=lambda preset: preset.default_model is None)
+        configured = sorted(
+            self.configured(), key=lambda p: (not self._own(p, "API_KEY"), not p.default_model)
+        )
         if not configured:
             return EMBEDDED_DEFAULT
         return f"{configured[0].name}/{configured[0].default_model or ''}"
@@ -120,18 +129,21 @@ class Catalog:
         key, own_url = self._own(preset, "API_KEY"), self._own(preset, "BASE_URL")
         if not (base_url := own_url or preset.base_url):
             raise SetupError(f"Set {variable}_BASE_URL to use {preset.name}.")
-        if not re.match(r"https?://[^/\s]", base_url):
-            raise SetupError(f"{variable}_BASE_URL must begin with http:// or https://.")
         if preset.needs_key and not key and not own_url:
             raise SetupError(f"Set {variable}_API_KEY to use {preset.name}.")
         if key and not (key.isascii() and key.isprintable()):
             raise SetupError(
                 f"{variable}_API_KEY holds characters that no key has. Paste it again."
             )
+        try:
+            endpoint = Endpoint.parse(base_url, key, preset.path)
+        except ValueError:
+            raise SetupError(
+                f"{variable}_BASE_URL must be a URL that begins with http:// or https://, "
+                "with any punctuation in its password percent-encoded."
+            ) from None
         with self._lock:
-            return self._transports.setdefault(
-                preset.name, HttpTransport(preset.name, base_url, key)
-            )
+            return self._transports.setdefault(preset.name, HttpTransport(preset.name, endpoint))
 
     def close(self) -> None:
         for embedded in self._embedded.values():
@@ -149,12 +161,18 @@ class Catalog:
             raise SetupError(f"Name a model for {provider}: set GLASSDESK_MODEL={provider}/NAME.")
         transport, api = self.transport(preset), self._api(preset)
         vendor = model.partition("/")[0] if preset.routes else ""
-        origin = f"{preset.name} {api} {urlsplit(transport.base_url).hostname} {vendor}".strip()
-        window = self._own(preset, "CONTEXT_WINDOW", "GLASSDESK_")
-        if window and not window.isdecimal():
-            raise SetupError(f"GLASSDESK_{provider.upper()}_CONTEXT_WINDOW must be a whole number.")
-        known_window = int(window) if window else preset.context_window
-        return Model(Dialect(preset, api, model, origin), transport, known_window=known_window)
+        origin = f"{preset.name} {api} {urlsplit(transport.endpoint.url).hostname} {vendor}".strip()
+        if api == "responses" and not re.match(preset.thinkers, model):
+            origin += " plain"  # A model that cannot reason is not sent another's reasoning.
+        return Model(Dialect(preset, api, model, origin), transport, None, self._window(preset))
+
+    def _window(self, preset: Preset) -> int | None:
+        if (typed := self._own(preset, "CONTEXT_WINDOW", "GLASSDESK_")) is None:
+            return preset.context_window
+        if not re.fullmatch(r"[1-9]\d*([,_ ]\d{3})*", typed):
+            name = f"GLASSDESK_{preset.name.upper()}_CONTEXT_WINDOW"
+            raise SetupError(f"{name} must be a whole number of tokens, such as 32768.")
+        return int(re.sub(r"\D", "", typed))
 
     def _api(self, preset: Preset) -> Api:
         gateway = preset.name == "openai" and self._own(preset, "BASE_URL")
@@ -180,7 +198,7 @@ class Catalog:
             if server.api_key not in self._models:  # A restarted server has a new key and port.
                 self._models[server.api_key] = Model(
                     Dialect(LOCAL, "chat", server.model, f"local {server.model}"),
-                    HttpTransport(LOCAL.name, server.base_url, server.api_key),
+                    HttpTransport(LOCAL.name, Endpoint.parse(server.base_url, server.api_key)),
                     FREE,
                     server.context_window,
                 )

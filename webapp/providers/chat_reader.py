@@ -1,16 +1,19 @@
 """Reads Chat Completions as providers really send them."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from webapp.providers.errors import UnavailableError, read_error
 from webapp.providers.exchange import Json
-from webapp.providers.reader import Reader, read_usage, string, tool_call
+from webapp.providers.reader import Reader
 from webapp.providers.text import clean
+from webapp.providers.values import read_usage, string, tool_call
 
-_OPEN, _CLOSE = "<think>", "</think>"
 _LENGTH = {"length", "max_tokens", "max_output_tokens", "model_length"}
+_FAILED = {"error", "abort", "insufficient_system_resource"}
+_DETAIL_TEXT = {"reasoning.text": "text", "reasoning.summary": "summary"}
 
 
 @dataclass(slots=True)
@@ -24,10 +27,15 @@ class _Call:
         text = "".join(self.arguments)
         return tool_call("", "", text, cut_short=True).arguments is not None
 
+    def is_said_again(self, name: str, arguments: str) -> bool:
+        """Some servers end by sending the whole call once more. It must not run twice."""
+        repeats = name == self.name and arguments.startswith("{")
+        return repeats and arguments == "".join(self.arguments) and self.is_whole()
+
 
 class ChatReader(Reader):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, stops: Sequence[str] = ()) -> None:
+        super().__init__(stops)
         self._head: Json = {}
         self._usage: Json | None = None
         self._calls: list[_Call] = []
@@ -36,9 +44,6 @@ class ChatReader(Reader):
         self._extra: Json | None = None
         self._reasoning_field: str | None = None
         self._refusal: list[str] = []
-        # A reply may open with a <think> block, so its first characters are held back.
-        self._tag: str | None = _OPEN
-        self._held = ""
 
     def read_document(self, document: Json) -> None:
         if "choices" not in document and not document.get("error"):
@@ -68,6 +73,7 @@ class ChatReader(Reader):
     def _read_ending(self, choice: Json) -> None:
         result = self.completion
         result.finish_reason = clean(string(choice.get("finish_reason"))) or result.finish_reason
+        self._usage = choice.get("usage") or self._usage
         # OpenRouter calls a cut-off tool call finished, and tells the truth only here.
         native = str(choice.get("native_finish_reason")).lower()
         result.cut_short |= result.finish_reason in _LENGTH or native in _LENGTH
@@ -88,7 +94,7 @@ class ChatReader(Reader):
                 self.reasoning.pieces.append(string(thought))
                 break
         for detail in delta.get("reasoning_details") or ():
-            self._add_detail(detail)
+            self._details.append(detail)
             if not self._reasoning_field:
                 self.reasoning.pieces.append(string(detail.get("text") or detail.get("summary")))
         if refusal := delta.get("refusal"):
@@ -106,40 +112,6 @@ class ChatReader(Reader):
             else:
                 self.reasoning.pieces += [string(inner.get("text")) for inner in thinking]
 
-    def _add_text(self, text: str) -> None:
-        if self._tag is None:
-            self.text.pieces.append(text)
-            return
-        held = self._held + text
-        if self._tag == _OPEN:
-            start = held.lstrip()
-            if start.startswith(_OPEN):
-                self._tag, held = _CLOSE, start.removeprefix(_OPEN)
-            elif not _OPEN.startswith(start):
-                self._tag = None
-        if self._tag == _CLOSE:
-            thought, closed, held = held.partition(_CLOSE)
-            if closed:
-                self._tag = None
-            elif (cut := thought.rfind("<")) >= 0 and _CLOSE.startswith(thought[cut:]):
-                thought, held = thought[:cut], thought[cut:]
-            self.reasoning.pieces.append(thought)
-        if self._tag is None:
-            self.text.pieces.append(held)
-            held = ""
-        self._held = held
-
-    def _add_detail(self, detail: Json) -> None:
-        """OpenRouter streams a block of reasoning in pieces, and wants it back as one."""
-        last = self._details[-1] if self._details else {}
-        key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type", ""))
-        same_block = all(last.get(name) == detail.get(name) for name in ("type", "index"))
-        if key and same_block and not (last.get("signature") and detail.get(key)):
-            text = string(last.get(key)) + string(detail.get(key))
-            last.update({name: value for name, value in detail.items() if value}, **{key: text})
-        else:
-            self._details.append(dict(detail))
-
     def _add_call(self, piece: Json) -> None:
         function = piece.get("function") or {}
         call_id, name = str(piece.get("id") or ""), string(function.get("name"))
@@ -151,23 +123,26 @@ class ChatReader(Reader):
         call = self._by_index.get(index)
         if index is None and call_id:
             call = next((known for known in self._calls if known.id == call_id), call)
+        if call and call_id == call.id != "" and call.is_said_again(name, arguments):
+            return
         if call is None or _starts_another(call, call_id, name, arguments, index is not None):
             self._calls.append(call := _Call())
         self._by_index[index] = call
         call.id = call.id or call_id
         call.name = name if name.startswith(call.name) else call.name + name
+        if arguments.startswith("{") and call.arguments == ["{}"]:
+            call.arguments.clear()  # A gateway's placeholder, sent before the real arguments.
         if arguments:
             call.arguments.append(arguments)
         call.extra = piece.get("extra_content") or call.extra
 
     def assemble(self) -> None:
         result = self.completion
-        (self.reasoning if self._tag == _CLOSE else self.text).pieces.append(self._held)
         result.refusal = clean("".join(self._refusal)) or None
         result.model = clean(string(self._head.get("model"))) or None
         result.service_tier = string(self._head.get("service_tier")) or None
-        if result.finish_reason == "error":
-            self._give_up(UnavailableError("it ended the reply with an error"))
+        if result.finish_reason in _FAILED:
+            self._give_up(UnavailableError(f"it ended the reply with {result.finish_reason!r}"))
         if self._usage:
             read_usage(self._usage, result)
         for call in self._calls:
@@ -177,8 +152,8 @@ class ChatReader(Reader):
             result.tool_calls.append(parsed)
 
         thought = self.reasoning.whole()
-        state = {"reasoning_details": self._details, "extra_content": self._extra}
-        fields = {name: value for name, value in state.items() if value}
+        state = {"reasoning_details": _blocks(self._details), "extra_content": self._extra}
+        fields: Json = {name: value for name, value in state.items() if value}
         if self._reasoning_field:
             fields[self._reasoning_field] = thought
         if fields:
@@ -201,6 +176,22 @@ class ChatReader(Reader):
             ]
         choice = {"message": message, "finish_reason": result.finish_reason}
         return {**self._head, "choices": [choice], "usage": self._usage}
+
+
+def _blocks(details: list[Json]) -> list[Json]:
+    """OpenRouter streams a block of reasoning in pieces, and wants it back as one."""
+    blocks: list[tuple[Json, str, list[str]]] = []
+    for detail in details:
+        last = blocks[-1][0] if blocks else {}
+        key = _DETAIL_TEXT.get(detail.get("type", ""), "")
+        same_block = all(last.get(name) == detail.get(name) for name in ("type", "index"))
+        if key and same_block and not (last.get("signature") and detail.get(key)):
+            last.update({name: value for name, value in detail.items() if value})
+        else:
+            blocks.append((dict(detail), key, []))
+        if text := string(detail.get(key)):
+            blocks[-1][2].append(text)
+    return [block | {key: "".join(texts)} if texts else block for block, key, texts in blocks]
 
 
 def _starts_another(call: _Call, call_id: str, name: str, arguments: str, indexed: bool) -> bool:

@@ -9,12 +9,13 @@ import atexit
 import urllib.request
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 import aiohttp
 import httpx2
 
 from webapp.providers import eventloop
+from webapp.providers.endpoint import Endpoint
 
 MAX_CONNECTIONS = 4096
 
@@ -22,12 +23,10 @@ MAX_CONNECTIONS = 4096
 class PausingTransport(httpx2.AsyncBaseTransport):
     """Connections to one base URL. Create it on the event loop."""
 
-    def __init__(self, base_url: str) -> None:
-        url = urlsplit(base_url)
-        direct = url.hostname in ("127.0.0.1", "::1", "localhost") or urllib.request.proxy_bypass(
-            url.netloc
-        )
-        self._proxy = None if direct else urllib.request.getproxies().get(url.scheme)
+    def __init__(self, endpoint: Endpoint) -> None:
+        url = urlsplit(endpoint.url)
+        self._query = endpoint.query and f"?{endpoint.query}"  # Added here, below httpx's log.
+        self._proxy = _proxy_for(url)
         connector = aiohttp.TCPConnector(
             limit=MAX_CONNECTIONS,
             ssl=httpx2.create_ssl_context() if url.scheme == "https" else True,
@@ -41,7 +40,7 @@ class PausingTransport(httpx2.AsyncBaseTransport):
         limits = request.extensions["timeout"]
         response = await self._session.request(
             request.method,
-            str(request.url),
+            f"{request.url}{self._query}",
             headers=request.headers.multi_items(),
             data=request.content or None,
             allow_redirects=False,
@@ -57,6 +56,14 @@ class PausingTransport(httpx2.AsyncBaseTransport):
             eventloop.submit(self._session.close()).result(timeout=1)
 
 
+def _proxy_for(url: SplitResult) -> str | None:
+    if url.hostname in ("127.0.0.1", "::1", "localhost") or urllib.request.proxy_bypass(url.netloc):
+        return None
+    proxies = urllib.request.getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+
+
 class _Body(httpx2.AsyncByteStream):
     def __init__(self, response: aiohttp.ClientResponse) -> None:
         self._response = response
@@ -65,9 +72,13 @@ class _Body(httpx2.AsyncByteStream):
 
     def _pause(self) -> asyncio.Transport | None:
         connection = self._response.connection  # None once the body is whole.
-        if socket := connection and connection.transport:
-            socket.pause_reading()
-        return socket or None
+        if connection is None or connection.transport is None:
+            return None
+        # Paused itself, asyncio's TLS layer goes on reading into a buffer that a reset destroys.
+        tls = getattr(connection.transport, "_ssl_protocol", None)
+        socket: asyncio.Transport = getattr(tls, "_transport", None) or connection.transport
+        socket.pause_reading()
+        return socket
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         if self._first:
@@ -81,4 +92,6 @@ class _Body(httpx2.AsyncByteStream):
             yield data
 
     async def aclose(self) -> None:
+        if self._socket:  # It may be back in the pool already.
+            self._socket.resume_reading()
         self._response.close()

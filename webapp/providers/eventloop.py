@@ -3,7 +3,7 @@
 import asyncio
 import os
 import threading
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -15,8 +15,17 @@ _starting = threading.Lock()
 
 def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
     """Run `work` on the loop, which starts on first use. Cancelling the future cancels it."""
+    return asyncio.run_coroutine_threadsafe(work, _loop())
+
+
+def later(seconds: float, callback: Callable[[], object]) -> None:
+    loop = _loop()
+    loop.call_soon_threadsafe(loop.call_later, seconds, callback)
+
+
+def _loop() -> asyncio.AbstractEventLoop:
     with _starting:
         if (loop := _loops.get(os.getpid())) is None:
             loop = _loops[os.getpid()] = asyncio.new_event_loop()
             threading.Thread(target=loop.run_forever, name="event-loop", daemon=True).start()
-    return asyncio.run_coroutine_threadsafe(work, loop)
+        return loop

@@ -12,7 +12,9 @@ from webapp.providers.presets import Dialect
 
 CANCELLED = '{"error": "Cancelled: the turn ended before this call finished."}'
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
-_ROLES = {"system", "developer", "user", "assistant"}
+_ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
+_GO_ON = {"role": "user", "content": "(Go on.)"}
+_NO_REPLY = {"role": "assistant", "content": "(No reply was given.)"}
 
 
 def valid_history(messages: Sequence[Json], dialect: Dialect) -> list[Json]:
@@ -20,8 +22,7 @@ def valid_history(messages: Sequence[Json], dialect: Dialect) -> list[Json]:
     valid: list[Json] = []
     used_ids: set[str] = set()
     for index, message in enumerate(messages):
-        role = message["role"]
-        if role not in _ROLES:
+        if (role := _ROLES.get(message["role"])) is None:
             continue  # A result is taken along with its call, or not at all.
         replay = getattr(message, "replay", None)
         if replay and replay.get("origin") != dialect.origin:
@@ -31,6 +32,8 @@ def valid_history(messages: Sequence[Json], dialect: Dialect) -> list[Json]:
         elif (content := message.get("content")) and not _is_blank(content):
             plain: Json = {"role": role, "content": content}
             valid.append(_with_replay(plain, replay) if replay else plain)
+    if all(message["role"] == "system" for message in valid):
+        valid.append(_GO_ON)
     return list(_alternating(valid)) if dialect.preset.alternates else valid
 
 
@@ -55,12 +58,13 @@ def _exchange(
     message: Json, results: list[Json], replay: Json | None, dialect: Dialect, used_ids: set[str]
 ) -> list[Json]:
     calls, answers = [], []
+    # A provider gets back even an unusual id of its own: a signature or a template may rely on it.
+    own_ids = (replay or {}).get("ids", ())
     for call in message["tool_calls"]:
         given = call.get("id") or ""
         call_id = given
-        # A signature may name its call, so a signed call keeps even an unusual id.
         while call_id in used_ids or not (
-            dialect.preset.call_id.fullmatch(call_id) or (replay and call_id)
+            dialect.preset.call_id.fullmatch(call_id) or call_id in own_ids
         ):
             call_id = hashlib.sha256(f"{call_id}{len(used_ids)}".encode()).hexdigest()[:9]
         used_ids.add(call_id)
@@ -92,9 +96,21 @@ def _object_text(arguments: object) -> str:
 
 
 def _alternating(messages: list[Json]) -> Iterator[Json]:
+    if rules := [_text(m["content"]) for m in messages if m["role"] == "system"]:
+        yield {"role": "system", "content": "\n\n".join(rules)}
     previous = None
     for message in messages:
-        if message["role"] == "user" and previous in ("user", "tool"):
-            yield {"role": "assistant", "content": "(No reply was given.)"}
-        previous = message["role"]
+        if (role := message["role"]) == "system":
+            continue
+        if role == "user" and previous in ("user", "tool"):
+            yield _NO_REPLY
+        elif role == "assistant" and previous in (None, "assistant"):
+            yield _GO_ON
+        previous = role
         yield message
+    if previous == "assistant":
+        yield _GO_ON
+
+
+def _text(content: str | list[Json]) -> str:
+    return content if isinstance(content, str) else "".join(p.get("text", "") for p in content)

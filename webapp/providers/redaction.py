@@ -15,12 +15,16 @@ def without_reasoning(value: Any) -> Any:
     for name in ("reasoning_content", "reasoning"):
         if isinstance(copy.get(name), str):
             copy[name] = ""
-    if details := copy.pop("reasoning_details", None):
+    if isinstance(details := copy.pop("reasoning_details", None), list):
         # A signature is refused without the text that it signs, so both go.
-        encrypted = [detail for detail in details if detail.get("type") == "reasoning.encrypted"]
+        encrypted = [detail for detail in details if _is_encrypted(detail)]
         copy |= {"reasoning_details": encrypted} if encrypted else {}
     if copy.get("type") == "reasoning":
         copy["summary"] = []
         if copy.get("content"):
             copy["content"] = [{"type": "reasoning_text", "text": ""}]
     return copy
+
+
+def _is_encrypted(detail: object) -> bool:
+    return isinstance(detail, dict) and detail.get("type") == "reasoning.encrypted"

@@ -1,9 +1,12 @@
 """Reads the Responses API."""
 
+from collections.abc import Sequence
+
 from webapp.providers.errors import read_error
 from webapp.providers.exchange import Json
-from webapp.providers.reader import Reader, read_usage, string, tool_call
+from webapp.providers.reader import Reader
 from webapp.providers.text import clean
+from webapp.providers.values import read_usage, string, tool_call
 
 _REASONING_DELTAS = {"response.reasoning_summary_text.delta", "response.reasoning_text.delta"}
 _ENDINGS = {"response.completed", "response.incomplete", "response.failed"}
@@ -12,8 +15,8 @@ _ECHOED = {"instructions", "tools"}
 
 
 class ResponsesReader(Reader):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, stops: Sequence[str] = ()) -> None:
+        super().__init__(stops)
         self._response: Json = {}
         self._items: dict[object, Json] = {}
         self._finished: set[object] = set()
@@ -27,9 +30,11 @@ class ResponsesReader(Reader):
 
     def read_event(self, event: Json) -> None:
         kind, index = event.get("type"), event.get("output_index")
+        if index is None:  # Gateways leave it out.
+            index = event.get("item_id") or (event.get("item") or {}).get("id")
         if kind == "response.output_text.delta":
             self._streamed.add(index)
-            self.text.pieces.append(string(event["delta"]))
+            self._add_text(string(event["delta"]))
         elif kind in _REASONING_DELTAS:
             self._streamed.add(index)
             self.reasoning.pieces.append(string(event["delta"]))
@@ -50,16 +55,24 @@ class ResponsesReader(Reader):
         self._items[index] = item
         self._finished.add(index)
         for part in [*(item.get("summary") or ()), *(item.get("content") or ())]:
+            text = string(part.get("text"))
             if part.get("type") == "refusal":
                 self.completion.refusal = clean(string(part.get("refusal")))
-            elif index not in self._streamed and None not in self._streamed:
-                channel = self.reasoning if item.get("type") == "reasoning" else self.text
-                channel.pieces.append(string(part.get("text")))
+            elif index in self._streamed or None in self._streamed:
+                continue
+            elif item.get("type") == "reasoning":
+                self.reasoning.pieces.append(text)
+            elif item.get("type") == "message":
+                self._add_text(text)
 
     def _end(self, response: Json) -> None:
         self._response = response
         # The last event's encrypted reasoning differs from each item's own, which is the valid one.
-        for index, item in enumerate(response.get("output") or ()):
+        # It may also leave items out, so an id says more than a position.
+        places = {place: place for place in self._streamed}
+        places |= {item["id"]: place for place, item in self._items.items() if item.get("id")}
+        for position, item in enumerate(response.get("output") or ()):
+            index = places.get(item["id"], position) if item.get("id") else position
             if index not in self._finished:
                 self._finish_item(index, item)
         result = self.completion
@@ -80,6 +93,7 @@ class ResponsesReader(Reader):
             if item.get("type") == "function_call":
                 raw = string(item.get("arguments")) or "".join(self._arguments.get(index, ()))
                 whole = index in self._finished and item.get("status") != "incomplete"
+                whole &= not (result.cut_short and index == next(reversed(self._items)))
                 call_id, name = string(item.get("call_id")), string(item.get("name"))
                 result.tool_calls.append(tool_call(call_id, name, raw, cut_short=not whole))
         items = list(self._items.values())

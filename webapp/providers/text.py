@@ -6,6 +6,8 @@ from typing import Any
 
 import orjson
 
+MAX_DEPTH = 64
+
 
 def clean(text: str) -> str:
     """Drop NUL, which PostgreSQL refuses, and replace halves of surrogate pairs, as UTF-8 must."""
@@ -42,6 +44,16 @@ def dump_json(value: Any, *, sort: bool = False) -> bytes:
             value, ensure_ascii=False, separators=(",", ":"), default=str, sort_keys=sort
         )
         return clean(text).encode()
+
+
+def is_shallow(value: Any) -> bool:
+    """Whether a JSON value can be stored and sent again, both of which recurse."""
+    level: list[Any] = [[value]]
+    for _ in range(MAX_DEPTH):
+        holders = (v.values() if isinstance(v, dict) else v for v in level)
+        if not (level := [c for held in holders for c in held if isinstance(c, dict | list)]):
+            return True
+    return False
 
 
 def checksum(value: Any) -> str:

@@ -6,21 +6,32 @@ import asyncio
 import email.utils
 import math
 import os
+import re
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from webapp.providers import eventloop
-from webapp.providers.errors import ProviderError, SetupError, UnavailableError, read_error
+from webapp.providers.endpoint import Endpoint
+from webapp.providers.errors import (
+    ProviderError,
+    SetupError,
+    UnavailableError,
+    WrongAddressError,
+    read_error,
+)
 from webapp.providers.text import parse_json
 
 if TYPE_CHECKING:
+    from httpx2 import Response
     from openai import AsyncOpenAI
 
 CONNECT_SECONDS = 15
 SILENCE_SECONDS = 600
+# After its last event a response has this long to end, so that its connection can be used again.
+GRACE_SECONDS = 2
 _LAST_WORDS = (b"[DONE]", b'"response.completed"')
 
 
@@ -40,6 +51,7 @@ class Line:
     # Bytes go out as they come until this time, so that the first words wait for no tick.
     batch_after: float = math.inf
     hang_up: Callable[[], object] = field(default=lambda: None)
+    let_go: Callable[[], object] = field(default=lambda: None)  # Hangs up unless it ends soon.
 
 
 class Transport(Protocol):
@@ -53,25 +65,30 @@ class Transport(Protocol):
 class HttpTransport:
     _streams = 0
 
-    def __init__(self, provider: str, base_url: str, api_key: str | None) -> None:
+    def __init__(self, provider: str, endpoint: Endpoint) -> None:
         self.provider = provider
-        self.base_url = base_url
-        self._api_key = api_key
-        self._sdk: AsyncOpenAI | None = None
+        self.endpoint = endpoint
+        self._clients: dict[int, AsyncOpenAI] = {}  # By process, like the loop that they run on.
 
     def send(self, path: str, body: bytes, line: Line) -> None:
         load_sdk()
-        line.hang_up = eventloop.submit(self._stream(path, body, line)).cancel
+        call = eventloop.submit(self._stream(path, body, line))
+        line.hang_up = call.cancel
+        line.let_go = lambda: None if call.done() else eventloop.later(GRACE_SECONDS, call.cancel)
 
     def list_models(self) -> list[str]:
         async def ask() -> list[str]:
-            try:
-                page = await self._client().models.list(timeout=CONNECT_SECONDS)
-                return [model.id for model in page.data]
-            except Exception as error:
-                raise self._explain(error).error or error from error
+            page = await self._client().models.list(timeout=CONNECT_SECONDS)
+            return [model.id for model in page.data]
 
-        return eventloop.submit(ask()).result()
+        load_sdk()
+        try:
+            return eventloop.submit(ask()).result()
+        except Exception as error:
+            failure = self._explain(error).error
+        assert failure is not None
+        self.conceal(failure)
+        raise failure  # Out here it has no cause attached, which might quote the key.
 
     def _client(self) -> AsyncOpenAI:
         import httpx2
@@ -79,31 +96,29 @@ class HttpTransport:
 
         from webapp.providers.connections import PausingTransport
 
-        if self._sdk is None:
-            self._sdk = openai.AsyncOpenAI(
-                base_url=self.base_url,
-                api_key=self._api_key or "none",
+        if (client := self._clients.get(os.getpid())) is None:
+            client = self._clients[os.getpid()] = openai.AsyncOpenAI(
+                base_url=self.endpoint.url,
+                api_key="in the headers",
                 max_retries=0,  # Each attempt is metered, so the turn does the retrying.
                 timeout=httpx2.Timeout(SILENCE_SECONDS, connect=CONNECT_SECONDS),
-                default_headers=self._withheld_headers(),
-                http_client=httpx2.AsyncClient(transport=PausingTransport(self.base_url)),
+                default_headers=self._headers(),
+                http_client=httpx2.AsyncClient(transport=PausingTransport(self.endpoint)),
             )
-        return self._sdk
+        return client
 
-    def _withheld_headers(self) -> Mapping[str, str]:
+    def _headers(self) -> dict[str, Any]:
         """The SDK reads OpenAI's account and extra headers from the environment, for any host."""
         import openai
 
+        lines = os.environ.get("OPENAI_CUSTOM_HEADERS", "").split("\n")
+        custom = [line.partition(":")[0].strip() for line in lines if ":" in line]
+        ours = {"Authorization": self.endpoint.authorization}
         if self.provider == "openai":
-            return {}
-        custom = os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()
-        names = [
-            "OpenAI-Organization",
-            "OpenAI-Project",
-            *(h.split(":")[0].strip() for h in custom),
-        ]
-        omitted = {name: openai.omit for name in names if name.lower() != "authorization"}
-        return omitted | {"Authorization": f"Bearer {self._api_key or 'none'}"}  # type: ignore[return-value]
+            return {} if "authorization" in map(str.lower, custom) else ours
+        # Each name must be spelled just as the SDK has it. It drops a custom key for ours itself.
+        names = ["OpenAI-Organization", "OpenAI-Project", *custom]
+        return {name: openai.omit for name in names if name.lower() != "authorization"} | ours
 
     async def _stream(self, path: str, body: bytes, line: Line) -> None:
         import httpx2
@@ -131,30 +146,50 @@ class HttpTransport:
         import openai
 
         if isinstance(error, openai.APIStatusError):
-            response = error.response
-            try:
-                body = parse_json(response.content)
-            except (ValueError, RecursionError):
-                body = None if response.text.lstrip().startswith("<") else response.text.strip()
-            failure = read_error(body, response.status_code, _retry_after(response.headers))
-            return Ended(failure, billable=False)
+            return Ended(_refusal(error.response), billable=False)
         cause = (error.__cause__ if isinstance(error, openai.APIConnectionError) else None) or error
-        host = self.base_url.split("/")[2].rpartition("@")[2]
-        if isinstance(cause, aiohttp.ClientSSLError):
-            return Ended(SetupError(f"The certificate of {host} is not trusted: {cause}"), False)
-        if isinstance(cause, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
-            return Ended(UnavailableError(f"could not connect to {host}"), billable=False)
-        if isinstance(cause, TimeoutError):
-            return Ended(UnavailableError(f"it sent nothing for {SILENCE_SECONDS} seconds"))
-        if isinstance(cause, aiohttp.ClientError | OSError):
-            return Ended(UnavailableError("the connection broke before the reply was complete"))
-        return Ended(ProviderError(f"{type(cause).__name__}: {cause}"), billable=False)
+        host = self.endpoint.host
+        match cause:
+            case aiohttp.ClientConnectorCertificateError():
+                failure: ProviderError = SetupError(
+                    f"The certificate of {host} is not trusted ({cause.certificate_error}). "
+                    "For a private authority, set SSL_CERT_FILE."
+                )
+            case aiohttp.ClientSSLError():
+                failure = UnavailableError(f"{host} did not answer in HTTPS")
+            case aiohttp.ClientProxyConnectionError() | aiohttp.ClientHttpProxyError():
+                failure = UnavailableError(f"the proxy did not connect us to {host}")
+            case aiohttp.ClientConnectorError() | aiohttp.ConnectionTimeoutError():
+                failure = UnavailableError(f"could not connect to {host}")
+            case aiohttp.InvalidURL():  # Its message quotes the URL, password and all.
+                failure = SetupError(f"The address of {host}, or of its proxy, is not a valid URL.")
+            case TimeoutError():
+                return Ended(UnavailableError("it sent nothing for too long"))
+            case aiohttp.ClientError() | OSError():
+                return Ended(UnavailableError("the connection broke before the reply was complete"))
+            case _:
+                failure = WrongAddressError(f"{type(cause).__name__}: {cause}")
+        return Ended(failure, billable=False)
 
     def conceal(self, error: ProviderError) -> None:
         """Some providers quote the key that they refuse."""
-        if self._api_key and len(self._api_key) >= 8:
-            error.detail = error.detail.replace(self._api_key, "[key]")
-            error.args = (error.detail,)
+        error.detail = self.endpoint.without_secrets(error.detail)
+        error.args = (error.detail,)
+
+
+def _refusal(response: Response) -> ProviderError:
+    status = response.status_code
+    if status < 400:  # Following it could hand the key, and the chat, to another host.
+        target = re.sub(r"[^/]*@|[?#].*", "", response.headers.get("location", "nowhere"))
+        return WrongAddressError(f"it redirects to {target}", status=status)
+    try:
+        body = parse_json(response.content)
+    except (ValueError, RecursionError):
+        body = None if response.text.lstrip().startswith("<") else response.text.strip()
+    failure = read_error(body, status, _retry_after(response.headers))
+    if status in (404, 405) and "model" not in failure.detail.lower():
+        failure.advice = "Check the provider's base URL and the model's name."
+    return failure
 
 
 def load_sdk() -> None:
