@@ -1,0 +1,1 @@
+"""Made-up chats, traces and costs, stored as real turns store theirs."""
