@@ -103,6 +103,20 @@ def upgrade() -> None:
     )
     op.create_index("ix_agent_memory_entries_memory_id", "agent_memory_entries", ["memory_id"])
     op.create_table(
+        "import_reports",
+        sa.Column("id", INTEGER, nullable=False),
+        sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.Column("owner_id", INTEGER, nullable=False),
+        sa.Column("file_name", sa.Text(), nullable=False),
+        sa.Column("report", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["owner_id"], ["users.id"], name="fk_import_reports_owner_id", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_import_reports"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("ix_import_reports_owner_id", "import_reports", ["owner_id"])
+    op.create_table(
         "ledger",
         sa.Column("id", INTEGER, nullable=False),
         sa.Column("created_at", sa.BigInteger(), nullable=False),
@@ -311,6 +325,27 @@ def upgrade() -> None:
     op.create_index(
         "ix_attachments_context_id_number", "attachments", ["context_id", "number"], unique=True
     )
+    op.create_table(
+        "chat_shares",
+        sa.Column("id", INTEGER, nullable=False),
+        sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.Column("context_id", INTEGER, nullable=False),
+        sa.Column("token", sa.Text(), nullable=False),
+        sa.Column("title", sa.Text(), nullable=False),
+        sa.Column("leaf_id", INTEGER, nullable=False),
+        sa.Column("turn_count", INTEGER, nullable=False),
+        sa.Column("shows_work", sa.Boolean(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["context_id"],
+            ["agent_contexts.id"],
+            name="fk_chat_shares_context_id",
+            ondelete="CASCADE",
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_chat_shares"),
+        sa.UniqueConstraint("token", name="uq_chat_shares_token"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("ix_chat_shares_context_id", "chat_shares", ["context_id"])
     op.create_table(
         "agent_generations",
         sa.Column("id", INTEGER, nullable=False),

@@ -7,10 +7,12 @@ from webapp.storage.blobs import Blob
 from webapp.storage.cache_entries import CacheEntry
 from webapp.storage.contexts import AgentContext, ContextBase
 from webapp.storage.generations import AgentGeneration, GenerationBase, Reasonable
+from webapp.storage.import_reports import ImportReport
 from webapp.storage.ledger import LedgerEntry
 from webapp.storage.memories import AgentMemory, MemoryEntry
 from webapp.storage.messages import AgentMessage, MessageBase
 from webapp.storage.runs import AgentRun
+from webapp.storage.shares import ChatShare
 from webapp.storage.spans import Span
 from webapp.storage.users import SignIn, User
 
@@ -25,8 +27,10 @@ __all__ = [
     "Base",
     "Blob",
     "CacheEntry",
+    "ChatShare",
     "ContextBase",
     "GenerationBase",
+    "ImportReport",
     "LedgerEntry",
     "MemoryEntry",
     "MessageBase",
