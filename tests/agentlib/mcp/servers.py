@@ -85,7 +85,7 @@ class StdioShop(Noted):
 
 
 class HttpShop(Noted):
-    """`kind` is `http` (2026-07-28), `sessions` (the protocol before that) or `sse`."""
+    """`kind` is `http` (the 2026-07-28 protocol alone), `sessions` (the SDK's default) or `sse`."""
 
     def __init__(self, diary, name="shop", kind="http"):
         self.diary, self.name, self.kind = diary, name, kind
@@ -135,8 +135,8 @@ class HttpShop(Noted):
             return await PlainTextResponse("No.", self.refusal)(scope, receive, send)
         if self.kind == "sse":
             return await self._serve_sse(scope, receive, send)
-        if self.kind == "sessions" and headers.get("mcp-method") == "server/discover":
-            return await PlainTextResponse("Missing session ID", 400)(scope, receive, send)
+        if self.kind == "http" and "mcp-method" not in headers:
+            return await PlainTextResponse("No handshakes here.", 400)(scope, receive, send)
         return await self._app(scope, receive, send)
 
     async def _serve_sse(self, scope, receive, send):

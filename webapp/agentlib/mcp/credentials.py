@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from urllib.parse import unquote
 
 HIDDEN = "[hidden]"
-_SECRET_NAME = re.compile(
-    r"(key|token|secret|pass(word|wd)?|auth(orization)?|bearer|cookie|[_-]pat)$", re.IGNORECASE
-)
+_TOKEN_NAME = re.compile(r"(?i)(api.?key|token|secret|authorization|bearer|cookie|[_-]pat)$")
+# The value may be an ordinary word, such as a column to sort by or the password "postgres".
+_WEAKER_NAME = re.compile(r"(?i)(key|pass(word|wd)?|auth)$")
 _ASSIGNMENT = re.compile(r"([\w-]+)(?:=|: *)(?!//)([^&;]+)")
-_USER_AND_PASSWORD = re.compile(r"://([^/@:\s]*):([^/@\s]+)@")
+_USER_AND_PASSWORD = re.compile(r"://([^/@:\s]*):?([^/@\s]*)@")
 _ADDRESS = re.compile(r"\w+://[^/?#]*(.*)")
 
 
@@ -20,18 +20,23 @@ class Credentials:
         values = [url, *args, *(value for _, value in named)]
         flags = [pair for pair in itertools.pairwise(args) if pair[0].startswith("-")]
         assigned = [pair for value in values for pair in _ASSIGNMENT.findall(value)]
-        known = [value for name, value in (*named, *flags, *assigned) if _SECRET_NAME.search(name)]
+        pairs = [*named, *flags, *assigned]
         for user, password in _USER_AND_PASSWORD.findall(" ".join(values)):
-            known += [password, base64.b64encode(unquote(f"{user}:{password}").encode()).decode()]
-        known = [form for value in known for form in _forms(value)]
+            basic = base64.b64encode(unquote(f"{user}:{password}").encode()).decode()
+            pairs += [("password", password or user), ("token", basic)]
+        tokens, weaker = (
+            [form for name, value in pairs if pattern.search(name) for form in _forms(value)]
+            for pattern in (_TOKEN_NAME, _WEAKER_NAME)
+        )
         # Some services put the key in the address's path, and a header may have any name.
         paths = [match[1] for value in values if (match := _ADDRESS.match(value))]
         possible = [part for path in paths for part in re.split(r"[/?&=#]", path)]
         possible += [form for _, value in named for form in _forms(value)]
-        # A password such as "postgres" is also a word, and replacing it would falsify results.
-        self._in_data = _longest_first(v for v in known if len(v) >= (16 if v.isalpha() else 8))
+        # Replacing a word or a short number would falsify results.
+        unlike_words = [v for v in weaker if len(v) >= 16 or any(map(str.isdigit, v))]
+        self._in_data = _longest_first(v for v in (*tokens, *unlike_words) if len(v) >= 8)
         self._in_messages = _longest_first(
-            [*(v for v in known if len(v) >= 4), *(v for v in possible if len(v) >= 8)]
+            [*(v for v in (*tokens, *weaker) if len(v) >= 4), *(v for v in possible if len(v) >= 8)]
         )
 
     def hide(self, message: str) -> str:

@@ -56,7 +56,7 @@ class Endpoint:
 
 def endpoint_from(settings: Mapping[str, Any]) -> Endpoint:
     """Check a server's settings. No message quotes a value."""
-    url, command = settings.get("url"), settings.get("command")
+    url, command = (_text(settings.get(k) or "", f"`{k}`").strip() for k in ("url", "command"))
     if bool(url) == bool(command):
         raise ServerError("it needs either a url or a command" + (", not both" if url else ""))
     foreign = ("args", "env", "cwd") if url else ("authorization", "headers", "sse")
@@ -70,7 +70,7 @@ def endpoint_from(settings: Mapping[str, Any]) -> Endpoint:
     if not isinstance(args := settings.get("args") or (), list | tuple):
         raise ServerError("`args` must be a list")
     cwd = Path(_text(settings.get("cwd") or ".", "`cwd`")).expanduser().absolute()
-    program, *leading = _words(_text(command, "`command`").strip(), cwd)
+    program, *leading = _words(command, cwd)
     return Endpoint(
         command=str(Path(program).expanduser()) if program.startswith("~/") else program,
         args=(*leading, *(_text(arg, "each of `args`") for arg in args)),
@@ -89,8 +89,7 @@ def _words(command: str, cwd: Path) -> list[str]:
         raise ServerError("`command` must be a program, with its arguments in `args`") from None
 
 
-def _url(given: object) -> str:
-    url = str(given).strip()
+def _url(url: str) -> str:
     try:
         parts = urlsplit(url)
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:

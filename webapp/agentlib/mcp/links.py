@@ -29,6 +29,12 @@ MAX_EVENT_BYTES = 64 * 1024 * 1024
 _TETHER = str(Path(__file__).with_name("tether.py"))
 # Made once, here, since loading certificates would hold up the event loop.
 _TLS = httpx2.create_ssl_context()
+# anyio loads these when they are first named, which would be on the loop too.
+_PRELOADED = anyio.connect_tcp, anyio.create_memory_object_stream
+
+
+class Refusal(ServerError):
+    """The server was reached, and answered with an error."""
 
 
 class Link:
@@ -146,7 +152,9 @@ class Link:
         if isinstance(error, ServerError):
             return error
         cause = self.endpoint.credentials.hide(self._cause(error))[:500]
-        return ServerError(cause, " ".join(self._last_words)[-500:])
+        # A gateway's 5xx says nothing of what the server behind it did.
+        answered = type(error) is MCPError and self.status < 500
+        return (Refusal if answered else ServerError)(cause, " ".join(self._last_words)[-500:])
 
     def _cause(self, error: BaseException) -> str:
         network = error.__cause__ if isinstance(error, ConnectionClosedError) else error

@@ -26,6 +26,8 @@ def _without_credentials(record: logging.LogRecord) -> bool:
     if record.levelno < logging.WARNING:
         return False
     text = record.getMessage()
+    if text.startswith("Session termination"):  # Taking leave of a server that has gone.
+        return False
     if record.exc_info and record.exc_info[0]:
         # An error's own text quotes input cut short, in which a credential would not be found.
         text += f" ({record.exc_info[0].__name__})"

@@ -30,6 +30,7 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 REFRESH_SECONDS = 60.0
+FIRST_RETRY_SECONDS = 2.0
 UNUSED_SECONDS = 900.0
 # A program may have to download itself first. Turns do not wait this long.
 ATTEMPT_SECONDS = 120.0
@@ -166,7 +167,7 @@ class Server:
                 self._known = await self._list()
             self._failures = 0
         except Exception as error:
-            problem = error if isinstance(error, ServerError) else _silent(limit)
+            problem = _as_server_error(error, limit)
             if not self._failures:
                 log.warning("MCP server %s is unusable: %s", self.endpoint.label, problem.in_full())
             self._known, self._failures = problem, self._failures + 1
@@ -182,10 +183,10 @@ class Server:
         if self._timer:
             self._timer.cancel()
         if not self._closed:
-            pause = 2 ** min(self._failures, 10) if self._failures else REFRESH_SECONDS
-            self._timer = asyncio.get_running_loop().call_later(
-                min(pause, REFRESH_SECONDS), self._tick
-            )
+            pause = REFRESH_SECONDS
+            if self._failures:
+                pause = min(pause, FIRST_RETRY_SECONDS * 2 ** min(self._failures - 1, 10))
+            self._timer = asyncio.get_running_loop().call_later(pause, self._tick)
 
     async def _list(self) -> Listing:
         from webapp.agentlib.mcp.session import Session
@@ -214,6 +215,12 @@ class Server:
 
 def _silent(seconds: float) -> ServerError:
     return ServerError(f"it did not answer within {seconds:g} seconds")
+
+
+def _as_server_error(error: Exception, limit: float) -> ServerError:
+    if isinstance(error, ServerError):
+        return error
+    return _silent(limit) if isinstance(error, TimeoutError) else ServerError(type(error).__name__)
 
 
 class Pool:
@@ -252,8 +259,8 @@ class Pool:
         from webapp.agentlib.mcp.session import open_sessions
 
         async def ended() -> None:
-            if open_sessions:
-                await asyncio.wait(open_sessions)
+            if ours := open_sessions & asyncio.all_tasks():  # A fork inherits its parent's.
+                await asyncio.wait(ours)
 
         with self._lock:
             while self._servers:

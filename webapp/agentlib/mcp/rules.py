@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from webapp.agentlib.errors import DeclarationError
-from webapp.agentlib.tool_marks import CacheRule
+from webapp.agentlib.tool_marks import CacheRule, check_seconds
 from webapp.providers.exchange import Json
 
 Names = Sequence[str]
@@ -41,20 +41,11 @@ class Rules:
         for option, names in lists.items():
             if not (isinstance(names, list | tuple) and all(isinstance(n, str) for n in names)):
                 raise DeclarationError(f'{option} is a list of names, as in {option}=["search"].')
-        times: list[tuple[str, object]] = [
-            ("idle_timeout", self.idle_timeout),
-            ("connect_timeout", self.connect_timeout),
-            ("timeout", 1 if self.timeout is None else self.timeout),
-        ]
-        if isinstance(self.cache, Mapping):
-            times += [("cache", seconds) for seconds in self.cache.values()]
-        elif self.cache:
-            times.append(("cache", self.cache))
-        for option, seconds in times:
-            if not (isinstance(seconds, int | float) and seconds > 0):
-                raise DeclarationError(
-                    f"{option} is a number of seconds above zero, not {seconds!r}."
-                )
+        check_seconds("timeout", self.timeout)
+        check_seconds("idle_timeout", self.idle_timeout or 0)
+        check_seconds("connect_timeout", self.connect_timeout or 0)
+        for ttl in self.cache.values() if isinstance(self.cache, Mapping) else [self.cache or None]:
+            check_seconds("cache", ttl)
         if self.shared and not self.cache:
             raise DeclarationError("shared=True shares cached results. Add cache=SECONDS.")
 

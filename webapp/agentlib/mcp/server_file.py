@@ -134,7 +134,9 @@ def _parse(path: Path, data: bytes) -> Mapping[str, Entry] | str:
 
     try:
         text = data.decode(json.detect_encoding(data))
-        document = json5.loads(text, allow_duplicate_keys=False) if text.strip() else {}
+        if not text.strip():
+            return "is empty"
+        document = json5.loads(text, allow_duplicate_keys=False)
     except UnicodeDecodeError:
         return "is not UTF-8 text. Save it again as UTF-8"
     except RecursionError:
@@ -174,4 +176,4 @@ def _read_env_file(path: Path) -> Json:
         with path.open(encoding="utf-8-sig") as file:
             return dict(dotenv_values(stream=file))
     except (OSError, UnicodeDecodeError):
-        raise ServerError(f"its envFile, {path}, is missing or is not UTF-8 text") from None
+        raise ServerError(f"its envFile, {path.name}, is missing or is not UTF-8 text") from None

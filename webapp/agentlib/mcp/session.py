@@ -8,16 +8,17 @@ from typing import Self
 import anyio
 import mcp_types as types
 from mcp import Client, MCPError
-from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+from mcp.shared.exceptions import SessionNotFoundError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from webapp.agentlib.mcp.endpoint import Endpoint, ServerError
-from webapp.agentlib.mcp.links import Link
+from webapp.agentlib.mcp.links import Link, Refusal
 from webapp.agentlib.mcp.logs import guard_logs
 
 MAX_TOOLS = 2000
 # What a server that has only the older SSE transport answers to a POST.
 _NOT_STREAMABLE = (400, 404, 405)
+_MAY_HAVE_RUN = "The call may have run, and was not sent again"
 _US = types.Implementation(name="glassdesk", version="1")
 guard_logs()
 
@@ -35,7 +36,6 @@ class Session:
     def __init__(self, endpoint: Endpoint, on_change: Callable[[], None], *, sse: bool) -> None:
         self.usable = False
         self._link, self._on_change = Link(endpoint, sse=sse), on_change
-        self._mode = "legacy" if sse else "auto"
         self._scope = anyio.CancelScope()
         self._opened: asyncio.Future[ServerError | None] = asyncio.Future()
         self._follower: asyncio.Task[None] | None = None
@@ -44,18 +44,23 @@ class Session:
     @classmethod
     async def open(cls, endpoint: Endpoint, on_change: Callable[[], None]) -> Self:
         """`on_change` is called when the tools have changed, or the server has left."""
+        # The handshake comes first, because servers on early SDKs die of the newer greeting.
         session = cls(endpoint, on_change, sse=endpoint.sse)
-        if (problem := await session._start()) is None:
+        problem = await session._start("legacy")
+        if isinstance(problem, Refusal) and not endpoint.sse:
+            session = cls(endpoint, on_change, sse=False)
+            problem = await session._start("auto")
+        if problem is None:
             return session
         if not endpoint.sse and session._link.status in _NOT_STREAMABLE:
             older = cls(endpoint, on_change, sse=True)
-            with suppress(TimeoutError):
-                if await asyncio.wait_for(older._start(), 10) is None:
+            with anyio.move_on_after(10):
+                if await older._start("legacy") is None:
                     return older
         raise problem
 
-    async def _start(self) -> ServerError | None:
-        open_sessions.add(task := asyncio.create_task(self._hold()))
+    async def _start(self, mode: str) -> ServerError | None:
+        open_sessions.add(task := asyncio.create_task(self._hold(mode)))
         task.add_done_callback(open_sessions.discard)
         try:
             return await asyncio.shield(self._opened)
@@ -63,14 +68,14 @@ class Session:
             self.close()
             raise
 
-    async def _hold(self) -> None:
+    async def _hold(self, mode: str) -> None:
         """The SDK's client must be entered and left by one task."""
         problem = ServerError("the connection was closed")
         try:
             with self._scope:
                 async with Client(
                     self._link.streams(self._ended),
-                    mode=self._mode,
+                    mode=mode,
                     client_info=_US,
                     message_handler=self._hear,
                     cache=None,
@@ -168,9 +173,9 @@ class Session:
             self.close()
             raise SessionLost(str(self._link.explain(error))) from None
         except Exception as error:
-            refused = isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError)
-            doubt = "" if refused else ". The call may have run, and was not sent again"
-            raise ServerError(f"{self._link.explain(error)}{doubt}") from None
+            problem = self._link.explain(error)
+            doubt = "" if isinstance(problem, Refusal) else f". {_MAY_HAVE_RUN}"
+            raise ServerError(f"{problem}{doubt}") from None
         finally:
             self._calls -= 1
             if not self.usable:
