@@ -27,6 +27,7 @@ from pathlib import Path
 import pytest
 
 from webapp.agentlib.testing import ScriptedProvider
+from webapp.storage import Base
 
 DOCS = Path(__file__).parent.parent / "docs"
 PIECE = re.compile(
@@ -75,7 +76,7 @@ def run_page(database, alice, bob, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)  # A page may rewrite a file at once.
     module = types.ModuleType("example")
     monkeypatch.setitem(sys.modules, module.__name__, module)
-    written = set()
+    written, tables = set(), set(Base.metadata.tables)
 
     def run(page):
         with ExitStack() as stack:
@@ -93,6 +94,8 @@ def run_page(database, alice, bob, tmp_path, monkeypatch):
     yield run
     for name in [name for name in sys.modules if name.partition(".")[0] in written]:
         del sys.modules[name]
+    for name in set(Base.metadata.tables) - tables:
+        Base.metadata.remove(Base.metadata.tables[name])
 
 
 @pytest.mark.parametrize(

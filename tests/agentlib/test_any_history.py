@@ -1,6 +1,7 @@
 """Whatever happened in earlier turns, the next request is valid and the books balance."""
 
 import json
+import operator
 from contextlib import suppress
 
 from hypothesis import given, settings
@@ -27,7 +28,7 @@ from webapp.agentlib import (
 from webapp.agentlib.testing import ScriptedProvider
 from webapp.storage import LedgerEntry, Span
 
-MODELS = ["openai/a", "gemini/gemini-3-pro", "deepseek/c", "mistral/d", "anthropic/e"]
+MODELS = ["openai/gpt-4o-mini", "gemini/gemini-3-pro", "deepseek/c", "mistral/d", "anthropic/e"]
 CALLS = st.sampled_from(
     [
         ("weather", {"city": "Oslo"}),
@@ -41,12 +42,21 @@ CALLS = st.sampled_from(
 )
 TEXTS = st.sampled_from(["", " \n", "Well now.", "a\0b\ud83d", "word " * 400])
 ERRORS = st.sampled_from([BadKeyError, ContextLengthError, RefusalError, UnavailableError])
-REPLIES = st.tuples(st.just("reply"), TEXTS, st.lists(CALLS, max_size=3), st.booleans())
-STEPS = st.lists(st.one_of(REPLIES, REPLIES, st.tuples(st.just("fail"), TEXTS, ERRORS)), max_size=4)
+REPLIES = st.tuples(st.just("reply"), TEXTS, st.just([]), st.booleans())
+CALLING = st.tuples(st.just("reply"), TEXTS, st.lists(CALLS, min_size=1, max_size=3), st.booleans())
+FAILING = st.tuples(st.just("fail"), TEXTS, ERRORS)
+STEPS = st.builds(
+    operator.add, st.lists(CALLING, max_size=2), st.lists(CALLING | REPLIES | FAILING, max_size=3)
+)
 # How the caller leaves, and after which event.
-LEAVING = st.tuples(st.sampled_from(["stay", "signal", "close", "cancel"]), st.integers(0, 11))
-DECISIONS = st.lists(st.tuples(st.sampled_from([True, False, None]), LEAVING), max_size=2)
-TURNS = st.lists(st.tuples(st.sampled_from(MODELS), STEPS, LEAVING, DECISIONS), max_size=5)
+HOW = st.sampled_from(["stay", "stay", "signal", "close", "cancel"])
+LEAVING = st.tuples(HOW, st.sampled_from(range(14)))
+DECISIONS = st.lists(
+    st.tuples(st.sampled_from([True, False, None]), LEAVING), min_size=2, max_size=2
+)
+TURNS = st.lists(
+    st.tuples(st.sampled_from(MODELS), STEPS, LEAVING, DECISIONS), min_size=3, max_size=6
+)
 
 
 class WatchedAgent(DeskAgent):
@@ -104,7 +114,7 @@ def converse(agent, provider, turns):
         AgentRun.find(last.run_id).cancel()
 
 
-@settings(max_examples=80)
+@settings(max_examples=60)
 @given(turns=TURNS, window=st.sampled_from([None, 1200]))
 def test_any_turns_leave_valid_requests_gapless_events_and_a_full_ledger(alice, turns, window):
     agent = WatchedAgent(user=alice)

@@ -22,7 +22,7 @@ def test_any_text_is_stored_with_only_its_unstorable_characters_changed(database
         remaining = iter(stored)
         assert all(character in remaining for character in ordinary(text))
         assert len(stored) <= len(text)
-    assert "\0" not in run.input_prompt
+        assert "\0" not in stored
     assert AgentRun.select().where(id=run.id, input_prompt=text).count() == 1
 
 

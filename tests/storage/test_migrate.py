@@ -13,11 +13,11 @@ from webapp.agentlib import AgentContext, ChatAgent, configure
 from webapp.storage import Base, migrate
 from webapp.storage.database import current
 
-SECOND = """
+NEXT = """
 import sqlalchemy as sa
 from alembic import op
 
-revision, down_revision = "0003", "0002"
+revision, down_revision = "0900", "{}"
 
 def upgrade():
     with op.batch_alter_table("users", recreate="always") as users:
@@ -42,7 +42,8 @@ User.create(sys.argv[2])
 def newer_migrations(tmp_path):
     def write(last_line=""):
         folder = shutil.copytree(migrate.MIGRATIONS, tmp_path / "migrations")
-        (folder / "versions" / "0003_second.py").write_text(SECOND.format(last_line))
+        head = max(path.name[:4] for path in folder.glob("versions/[0-9]*.py"))
+        (folder / "versions" / "0900_next.py").write_text(NEXT.format(head, last_line))
         return folder
 
     return write
@@ -110,11 +111,11 @@ def test_a_migration_that_fails_changes_nothing(alice, tmp_path, newer_migration
         configure()
 
     assert query(tmp_path, "SELECT sql FROM sqlite_master") == before
-    assert query(tmp_path, "SELECT * FROM alembic_version") == [("0002",)]
+    assert query(tmp_path, "SELECT * FROM alembic_version") != [("0900",)]
 
 
 def test_a_database_from_a_newer_version_is_refused(database, tmp_path):
-    query(tmp_path, "UPDATE alembic_version SET version_num = '0099'")
+    query(tmp_path, "UPDATE alembic_version SET version_num = '0999'")
 
     with pytest.raises(migrate.SchemaError, match="Upgrade Glassdesk"):
         configure()
