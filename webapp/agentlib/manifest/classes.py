@@ -31,6 +31,7 @@ MAX_INPUTS = 200
 MAX_CONCERNS = 20
 # The library looks for these on any agent, whether or not its class has them.
 _RESERVED = {"manifest", "stream_id", "runnable", "self"}
+_ALWAYS_KNOWN = (MESSAGE, "today", "user", "history")  # The last is Dotprompt's, and shows nothing.
 _SETTINGS = {name: name for name in ("temperature", "top_p", "max_tokens", "max_steps")}
 _SETTINGS["stop"] = "stop_sequences"
 
@@ -203,7 +204,7 @@ class _Builder:
 
     def add_instructions(self) -> None:
         text = self.manifest.instructions
-        known = {*self.inputs, *self.fields, *self.base.field_names(), MESSAGE, "today", "history"}
+        known = {*self.inputs, *self.fields, *self.base.field_names(), *_ALWAYS_KNOWN}
         for name, at in variables(text).items():
             if name not in known:
                 message = (

@@ -14,8 +14,8 @@ MAX_DEPTH = 40
 TOO_LARGE = f"A manifest may hold {MAX_SIZE:,} characters at most. Shorten it."
 TOO_MANY = f"A manifest may hold {MAX_VALUES:,} values at most, counting each use of an alias."
 TOO_DEEP = f"A manifest may nest {MAX_DEPTH} levels deep at most. Flatten it."
-# Among all code pages the guess is often wrong on a short text. Among these it is right or none.
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+# With any code page among these, short texts and even sound UTF-8 are at times silently misread.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32"]
 
 
 def read_text(path: Path, key: Key = ()) -> str:
@@ -32,7 +32,7 @@ def read_text(path: Path, key: Key = ()) -> str:
         raise Fault(key, f"{path.name} is over the limit of {MAX_SIZE:,} bytes. Shorten it.")
     text = from_bytes(data, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
     if text is None:
-        raise Fault(key, f"The encoding of {path.name} is not clear. Save it again as UTF-8.")
+        raise Fault(key, f"{path.name} is not in a Unicode encoding. Save it again as UTF-8.")
     return str(text)
 
 

@@ -112,7 +112,7 @@ class _Reader:
     def __init__(self, document: Document) -> None:
         self.path = document.origin.path
         self.faults: list[Fault] = []
-        self.referred = Allowance()
+        self.read, self.referred = Allowance(), Allowance()  # Shared by all of the `$ref`s.
 
     @contextmanager
     def checking(self) -> Iterator[None]:
@@ -233,7 +233,7 @@ class _Reader:
         if not file.is_relative_to(root) or file.suffix.lower() != ".json":
             raise outside
         try:
-            tool = json.loads(read_text(file, key))
+            tool = json.loads(self.read.copy(read_text(file, key), key))
         except ValueError as error:
             raise Fault(key, f"{shown(reference)} is not valid JSON: {error}.") from None
         except RecursionError:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from pydantic import BaseModel
 
 from webapp.agentlib.application import ApplicationAgent, action
+from webapp.agentlib.chat import ChatAgent
 from webapp.agentlib.context import HasContext
 from webapp.agentlib.instructions import Template
 from webapp.agentlib.manifest.definition import Manifest
@@ -60,9 +61,9 @@ class ManifestAgent(ApplicationAgent, HasTools):
         own, documented = set(vars(cls)), bool(cls.__doc__)
         super().__init_subclass__()
         # A chat agent takes these from its class's name and docstring, unless it is told.
-        for name in ("title", "description"):
+        for name in ("title", "description") if issubclass(cls, ChatAgent) else ():
             wanted = name not in own and not (name == "description" and documented)
-            if wanted and name not in cls.field_names() and getattr(cls.manifest, name):
+            if wanted and getattr(cls.manifest, name):
                 setattr(cls, name, getattr(cls.manifest, name))
         # The manifest's schema stands for a method that is also marked, as for `approval=True`.
         listed = {tool["name"].replace("-", "_") for tool in cls.manifest.tools}

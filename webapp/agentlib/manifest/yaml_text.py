@@ -125,6 +125,8 @@ def _syntax_problem(error: yaml.MarkedYAMLError, text: str, first_line: int) -> 
     mark = error.context_mark if left_open else error.problem_mark
     rows = text.rstrip().split("\n")
     row = min(mark.line if mark else 0, len(rows) - 1)
+    if "nesting depth" in (error.problem or ""):
+        return Problem(TOO_DEEP, first_line + row)
     if re.match(r" *\t", rows[row]):
         fix = "Indent with spaces, not tabs."
     else:

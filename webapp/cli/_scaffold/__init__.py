@@ -1,0 +1,1 @@
+"""What `glassdesk generate` writes. The templates are in templates/generators/."""
