@@ -1,5 +1,6 @@
 """Typed settings, read from the environment and from a `.env` file in the working directory."""
 
+import logging
 import os
 import secrets
 from pathlib import Path
@@ -44,6 +45,9 @@ class Settings(BaseSettings):
     def _any_case(cls, level: str) -> str:
         return level.upper()
 
+    def model_names(self) -> list[str]:
+        return [name.strip() for name in self.models.split(",") if name.strip()]
+
     def data_directory(self) -> Path:
         """The data directory, created if needed so that only its owner can enter it."""
         self.data.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -79,3 +83,8 @@ def load_settings() -> Settings:
     except ValidationError as error:
         problems = (f"GLASSDESK_{str(e['loc'][0]).upper()}: {e['msg']}" for e in error.errors())
         raise SettingsError("; ".join(problems)) from None
+
+
+def set_up_logging(settings: Settings) -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%H:%M:%S")
+    logging.getLogger("webapp").setLevel(settings.log_level)

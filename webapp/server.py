@@ -12,16 +12,11 @@ from typing import Any
 from gunicorn.app.base import BaseApplication
 from gunicorn.arbiter import Arbiter
 
-from webapp.config import Settings, SettingsError
+from webapp.config import Settings, SettingsError, set_up_logging
 
 log = logging.getLogger(__name__)
 PAGE_THREADS = 64  # Kept free of sockets, so that open tabs cannot starve pages.
 DRAIN_SECONDS = 25
-
-
-def set_up_logging(settings: Settings) -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%H:%M:%S")
-    logging.getLogger("webapp").setLevel(settings.log_level)
 
 
 def gunicorn_settings(settings: Settings) -> dict[str, Any]:

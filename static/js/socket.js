@@ -8,6 +8,7 @@ const banner = document.getElementById("connection");
 const socket = io({
   path: `${root}/socket.io/`,
   transports: ["websocket"],
+  timeout: 5000,
   reconnectionDelay: 500,
   reconnectionDelayMax: 5000,
 });

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from pydantic import BaseModel
 
+from webapp.providers.catalog import qualified
 from webapp.providers.exchange import Json, Options
 from webapp.storage import ContextBase
 
@@ -30,3 +31,7 @@ class Plan:
     decisions: Mapping[int, bool] = field(default_factory=dict)
     steps_taken: int = 0
     transcript: ContextBase | None = None
+
+    def choose_model(self, name: str) -> None:
+        """Ask this model in place of the first choice. The fallbacks stay."""
+        self.models = list(dict.fromkeys([qualified(name), *self.models[1:]]))

@@ -33,8 +33,8 @@ class Problem:
 class Registry:
     """A file that fails to load becomes a `Problem`, and the other agents go on working."""
 
-    def __init__(self, directory: Path) -> None:
-        self.directory = directory
+    def __init__(self, directory: Path, *, quiet: bool = False) -> None:
+        self.directory, self._quiet = directory, quiet
         self.agents: dict[str, type[ChatAgent]] = {}
         self.problems: list[Problem] = []
         self.load()
@@ -52,15 +52,15 @@ class Registry:
         for path in self._files():
             try:
                 for agent in self._agents_in(path):
-                    if agent.slug in agents:
-                        clash = f"The slug {agent.slug!r} is taken by {sources[agent.slug]}."
-                        problems.append(Problem(path.name, _line_of(agent), f"{clash} Rename one."))
+                    try:
+                        _check(agent, sources.get(agent.slug))
+                    except DeclarationError as error:
+                        problems.append(Problem(path.name, _line_of(agent, path), str(error)))
                     else:
-                        _check(agent)
                         agents[agent.slug], sources[agent.slug] = agent, path.name
             except (Exception, SystemExit) as error:
                 problems.append(self._problem(path, error))
-        for problem in problems:
+        for problem in () if self._quiet else problems:
             log.error("An agent did not load. %s", problem)
         self.agents, self.problems = agents, problems
 
@@ -145,7 +145,9 @@ class Registry:
         return Problem(Path(file).name, line, kind + message)
 
 
-def _check(agent: type[ChatAgent]) -> None:
+def _check(agent: type[ChatAgent], rival: str | None) -> None:
+    if rival:
+        raise DeclarationError(f"The slug {agent.slug!r} is taken by {rival}. Rename one.")
     agent.check_templates()
     for field in dataclasses.fields(agent):
         required = field.default is field.default_factory is dataclasses.MISSING
@@ -156,8 +158,7 @@ def _check(agent: type[ChatAgent]) -> None:
             )
 
 
-def _line_of(agent: type[ChatAgent]) -> int | None:
-    source = getattr(sys.modules.get(agent.__module__), "__file__", "")
-    lines = Path(source).read_bytes().splitlines() if source else []
+def _line_of(agent: type[ChatAgent], path: Path) -> int | None:
+    lines = path.read_bytes().splitlines()
     start = f"class {agent.__name__}(".encode()
     return next((n for n, line in enumerate(lines, 1) if line.startswith(start)), None)

@@ -2,9 +2,9 @@ import socket
 
 import click
 
-from webapp.config import load_settings
+from webapp.config import load_settings, set_up_logging
 from webapp.runtime.lock import take_serving_lock
-from webapp.server import Server, set_up_logging
+from webapp.server import Server
 
 
 @click.command()

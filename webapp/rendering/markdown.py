@@ -31,8 +31,9 @@ _OTHERS = {
 }
 _IMAGE = re.compile(r'<img src="[^"]*" alt="([^"]*)"[^>]*>')
 _SAFE_LINK = re.compile(r"https?://|mailto:|/", re.IGNORECASE)
-# Between two amounts, as in `$5-$10 or 5$`, comrak sees maths: a number, then words or a dash.
-_PRICES = re.compile(r"\d[\d,.]*(?:[kKM]?[-–/,]|(?: [a-z]{2,})+.*)")
+# comrak sees maths between two amounts or shell variables, as in `$5-$10 or 5$` and `$HOME/$USER`.
+# No formula is a number and then words, or ends in the middle of a path or a range.
+_NOT_MATHS = re.compile(r"\d[\d,.]*(?: [a-z]{2,})+[^\\=^]*|[^\\]*[^\\^_][-–/:(]|[^\\]*\d,")
 _FENCED = re.compile(r"^```([^\s`]*)[^\n`]*\n(.*?)^```[ \t]*$", re.MULTILINE | re.DOTALL)
 
 
@@ -48,7 +49,7 @@ def markdown(text: str, *, growing: bool = False) -> Markup:
                 return formula(code, block=True)
             return code_block(code, language, growing=growing)
         if tag["style"]:
-            if tag["style"] == "inline" and _PRICES.fullmatch(tag["latex"]):
+            if tag["style"] == "inline" and _NOT_MATHS.fullmatch(tag["latex"]):
                 return f"${tag['latex']}$"
             return formula(html.unescape(tag["latex"]), block=tag["style"] == "display")
         if tag["href"] is not None:

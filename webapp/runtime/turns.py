@@ -83,5 +83,5 @@ def _prompt(run: AgentRun, chat: AgentContext, user: User, registry: Registry) -
         return agent.resume(run.id, {})
     prompt = agent.answer(run.input_prompt or "")
     if run.model:
-        prompt.plan.models = list(dict.fromkeys([run.model, *prompt.plan.models[1:]]))
+        prompt.plan.choose_model(run.model)
     return prompt

@@ -19,9 +19,7 @@ def own_model(agent: type[ChatAgent]) -> str:
 def pickable_models() -> list[str]:
     """What an admin has listed, with the default of each provider that is set up."""
     catalog = environment.catalog
-    listed = [
-        qualified(name.strip()) for name in runtime().settings.models.split(",") if name.strip()
-    ]
+    listed = [qualified(name) for name in runtime().settings.model_names()]
     if not listed and not runtime().settings.model:
         listed = [f"{p.name}/{p.default_model}" for p in catalog.configured() if p.default_model]
     return list(dict.fromkeys([catalog.default_name(), *listed]))

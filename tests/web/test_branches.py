@@ -1,0 +1,128 @@
+import re
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support.web import HX, eventually, settled
+from webapp.agentlib import AgentMessage
+from webapp.reports.transcript import read_page
+from webapp.storage import LedgerEntry
+
+
+def shown(chat):
+    return [(turn.asked, turn.text) for turn in read_page(chat, limit=None).turns]
+
+
+def press(client, chat, index, action, **fields):
+    end = read_page(chat, limit=None).turns[index].end_id
+    response = client.submit(f"/chats/{chat}/messages/{end}/{action}", **fields)
+    settled(chat)
+    return response
+
+
+def step(client, chat, index, version):
+    end = read_page(chat, limit=None).turns[index].versions[version]
+    client.submit(f"/chats/{chat}/messages/{end}/show")
+
+
+def test_editing_makes_a_branch_and_stepping_back_finds_all_that_followed(client, mock_server):
+    chat = client.start_chat("say A")
+    client.send(chat, "say B")
+    client.send(chat, "say C")
+    press(client, chat, 1, "edit", message="say X")
+
+    assert shown(chat) == [("say A", "A"), ("say X", "X")]
+    assert [m["content"] for m in mock_server.requests[-1]["messages"][1:]] == [
+        "say A",
+        "A",
+        "say X",
+    ]
+    assert "2 / 2" in client.get(f"/chats/{chat}").text
+    step(client, chat, 1, 0)
+    assert shown(chat) == [("say A", "A"), ("say B", "B"), ("say C", "C")]
+
+
+def test_regenerating_can_use_another_model_and_asks_the_question_once(app, client, mock_server):
+    app.extensions["runtime"].settings.models = "openai/gpt-4o"
+    chat = client.start_chat("say A")
+    client.send(chat, "say B")
+    press(client, chat, 0, "regenerate", model="openai/gpt-4o")
+
+    request = mock_server.requests[-1]
+    assert (request["model"], [m["content"] for m in request["messages"][1:]]) == (
+        "gpt-4o",
+        ["say A"],
+    )
+    assert shown(chat) == [("say A", "A")] and len(read_page(chat).turns[0].versions) == 2
+
+
+def test_a_fork_copies_the_branch_and_none_of_its_cost(client, mock_server):
+    chat = client.start_chat('call find_order {"number": "A1"}\nsay A')
+    client.send(chat, "say B")
+    fork = int(press(client, chat, 0, "fork").location.rpartition("/")[2])
+    assert LedgerEntry.select().count() == 3
+    client.submit(f"/chats/{chat}/delete")
+
+    client.send(fork, "say C")
+    assert [text for _, text in shown(fork)] == ["A", "C"]
+    roles = [m["role"] for m in mock_server.requests[-1]["messages"][1:]]
+    assert roles == ["user", "assistant", "tool", "assistant", "user"]
+    assert press(client, fork, 0, "regenerate").status_code == 303
+
+
+def test_branches_wait_for_a_running_reply(client, mock_server):
+    chat = client.start_chat("say A")
+    end = read_page(chat).turns[0].end_id
+    client.submit(f"/chats/{chat}/turns", message="hold it")
+    eventually(lambda: mock_server.gates)
+    for action in ("edit", "regenerate", "retry", "show"):
+        refused = client.submit(f"/chats/{chat}/messages/{end}/{action}", HX, message="x")
+        assert (refused.status_code, "Wait for the reply" in refused.text) == (409, True)
+
+
+def test_a_long_chat_opens_at_its_end_and_pages_back_to_its_start(client):
+    chat = client.start_chat("say 0")
+    for number in range(1, 23):
+        client.send(chat, f"say {number}")
+    pages = [client.get(f"/chats/{chat}").text]
+    while earlier := re.search(r'data-url="([^"]+)"', pages[0]):
+        pages.insert(0, client.get(earlier[1]).text)
+    assert len(pages) == 3
+    assert re.findall(r'data-markdown="(\d+)"', "".join(pages)) == [str(n) for n in range(23)]
+
+
+ACTS = st.sampled_from(["send", "fail", "edit", "regenerate", "retry", "step"])
+
+
+@settings(max_examples=12)
+@given(st.lists(st.tuples(ACTS, st.integers(0, 9)), min_size=4, max_size=10))
+def test_every_message_stays_within_reach_whatever_is_done(client, mock_server, acts):
+    chat = client.start_chat("say first")
+    for number, (act, place) in enumerate(acts):
+        turns = read_page(chat, limit=None).turns
+        index = place % len(turns)
+        if act in ("send", "fail"):
+            client.send(chat, "fail 400" if act == "fail" else f"say {number}")
+        elif act == "step":
+            step(client, chat, index, place % len(turns[index].versions))
+        else:
+            press(client, chat, index, act, message=f"say {number}")
+        if act != "step":  # The model was sent exactly what the page shows.
+            *history, _ = [text for pair in shown(chat) for text in pair]
+            assert [m["content"] for m in mock_server.requests[-1]["messages"][1:]] == [
+                *filter(None, history)
+            ]
+
+    reached, visited = set(), set()
+
+    def explore(index):
+        turns = read_page(chat, limit=None).turns
+        for end in set(turns[index].versions if index < len(turns) else ()) - visited:
+            visited.add(end)
+            client.submit(f"/chats/{chat}/messages/{end}/show")
+            turn = read_page(chat, limit=None).turns[index]
+            reached.update(message.id for message in (turn.question, *turn.replies))
+            explore(index + 1)
+
+    explore(0)
+    assert reached == {message.id for message in AgentMessage.select().where(context_id=chat)}
