@@ -40,6 +40,7 @@ def upgrade() -> None:
         sa.Column("name_key", sa.Text(), nullable=False),
         sa.Column("password_hash", sa.Text()),
         sa.Column("is_admin", sa.Boolean(), nullable=False),
+        sa.Column("disabled", sa.Boolean(), nullable=False),
         sa.PrimaryKeyConstraint("id", name="pk_users"),
         sa.UniqueConstraint("name_key", name="uq_users_name_key"),
         sqlite_autoincrement=True,
@@ -162,6 +163,8 @@ def upgrade() -> None:
         sa.Column("user_id", INTEGER, nullable=False),
         sa.Column("token_hash", sa.Text(), nullable=False),
         sa.Column("expires_at", sa.BigInteger(), nullable=False),
+        sa.Column("browser", sa.Text()),
+        sa.Column("address", sa.Text()),
         sa.ForeignKeyConstraint(
             ["user_id"], ["users.id"], name="fk_sign_ins_user_id", ondelete="CASCADE"
         ),

@@ -37,6 +37,7 @@ class User(Record):
     name_key: Mapped[str] = mapped_column(unique=True)
     password_hash: Mapped[str | None]  # None for someone who never signs in.
     is_admin: Mapped[bool] = mapped_column(default=False)
+    disabled: Mapped[bool] = mapped_column(default=False)  # Keeps their data, but nothing opens it.
 
     @classmethod
     def build(cls, name: str, password: str | None = None, *, admin: bool = False) -> User:
@@ -65,3 +66,5 @@ class SignIn(Record):
     user_id: Mapped[int] = mapped_column(ForeignKey("users.id", ondelete="CASCADE"), index=True)
     token_hash: Mapped[str] = mapped_column(unique=True)
     expires_at: Mapped[datetime]
+    browser: Mapped[str | None]  # The User-Agent header.
+    address: Mapped[str | None]
