@@ -5,11 +5,12 @@ from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 from typing import Any
 
+from webapp.agentlib.attached import FileSender, files_of
 from webapp.agentlib.base import ReasoningPolicy
 from webapp.agentlib.environment import environment
 from webapp.agentlib.events import Event
 from webapp.agentlib.journal import Journal
-from webapp.agentlib.metering import MeteredCall
+from webapp.agentlib.metering import MeteredCall, request_tokens
 from webapp.agentlib.provenance import Provenance
 from webapp.agentlib.requests import clipped
 from webapp.agentlib.shortening import Fitted, Shortener
@@ -47,6 +48,7 @@ class Asker:
         self.purpose = "reply"
         self._notice = notice
         self._shortener = Shortener(journal, self._new_call)
+        self.files = FileSender(notice)
         self.latest: MeteredCall | None = None  # The last call that asked for a reply.
 
     def ask(self, request: Request) -> Generator[Event, None, MeteredCall]:
@@ -81,7 +83,11 @@ class Asker:
         retries = shortenings = 0
         afresh = False
         refused: tuple[Fitted, ContextLengthError] | None = None
+        plain, has_files = request, any(map(files_of, request.messages))
         while True:
+            if has_files:
+                window = self._shortener.window(model)
+                request = self.files.add_to(plain, model, window, request_tokens(plain))
             fitted = yield from self._shortener.fit(model, request)
             if self._journal.stop.is_set():
                 raise Stopped
@@ -92,12 +98,14 @@ class Asker:
                     self._notice("shortened", text)
                 sending = replace(request, messages=fitted.messages)
                 self.latest = self._new_call(model, sending, clip=fitted.clip, previous=self.latest)
+                self.latest.files = self.files.allowance
                 yield from self.latest.run()
                 error = self.latest.completion.error
             assert self.latest is not None
             if self.latest.stopped:
                 raise Stopped
             if error is None:
+                self.files.note_success(model)
                 return self.latest
             if self.latest.shown:  # Asking again would show the same words twice.
                 raise error
@@ -111,6 +119,8 @@ class Asker:
             elif isinstance(error, StaleReasoningError) and not afresh and _replays(model, fitted):
                 # Otherwise every later turn of this chat would fail in the same way.
                 model, afresh, refused = model.afresh(), True, None
+            elif self.files.do_with_fewer_images(model, error):
+                refused = None
             else:
                 refused = None
                 yield from self._wait_to_retry(error, retries)

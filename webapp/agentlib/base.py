@@ -156,6 +156,10 @@ class AgentBase:
     def find_tool(self, schema: Json) -> Tool:
         return method_tool(type(self), schema)
 
+    def _file_tools(self) -> Sequence[Json]:
+        """Offered when a file in the history is too long for the prompt."""
+        return ()
+
     def describe_call(self, tool: Tool, arguments: Json) -> str | None:
         return None
 

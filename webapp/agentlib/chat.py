@@ -7,11 +7,13 @@ from typing import ClassVar, Self, cast
 from webapp.agentlib.application import ApplicationAgent, action
 from webapp.agentlib.context import ContextDeclaration, HasContext
 from webapp.agentlib.errors import DeclarationError
+from webapp.agentlib.file_tools import file_tool, file_tool_schemas
 from webapp.agentlib.memory import HasMemory
 from webapp.agentlib.prompt import Prompt
 from webapp.agentlib.reasons import HasReasons, has_reasons
 from webapp.agentlib.running import running_call
 from webapp.agentlib.thread import _FROM_FIELD, Context
+from webapp.agentlib.tool_schemas import Tool
 from webapp.agentlib.updates import StreamsToolUpdates
 from webapp.providers.exchange import Json
 from webapp.storage import AgentContext, User
@@ -109,6 +111,12 @@ class ChatAgent(ApplicationAgent, HasContext, HasMemory, StreamsToolUpdates, Has
             "name": "conversation",
             "is_chat": True,
         }
+
+    def _file_tools(self) -> Sequence[Json]:
+        return file_tool_schemas()
+
+    def find_tool(self, schema: Json) -> Tool:
+        return file_tool(schema, self.chat_id) or super().find_tool(schema)
 
     @action
     def answer(self, message: str) -> Prompt:

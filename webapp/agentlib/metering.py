@@ -11,6 +11,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
+from webapp.agentlib.attached import Allowance
 from webapp.agentlib.base import ReasoningPolicy
 from webapp.agentlib.events import (
     Event,
@@ -76,6 +77,7 @@ class MeteredCall:
     purpose: str = "reply"
     clip: int | None = None
     summarises: int | None = None
+    files: Allowance | None = None
     previous: MeteredCall | None = None  # An earlier call, whose messages may begin these.
 
     completion: Completion = field(default_factory=Completion)
@@ -163,7 +165,9 @@ class MeteredCall:
         journal, request, dialect = self.journal, self.request, self.model.dialect
         tools = self.provenance.tools_checksum if request.tools else checksum([])
         instructions = checksum(request.instructions)
-        if not self.previous:
+        if self.files:  # They may have brought tools that are not in the plan.
+            tools = checksum(request.tools)
+        if self.files or not self.previous:
             blobs = {instructions: request.instructions, tools: request.tools}
             keep_blobs(connection, self.provenance.blobs | blobs)
         common: Json = {
@@ -195,6 +199,7 @@ class MeteredCall:
                 instructions=instructions,
                 tools=tools,
                 clip=self.clip,
+                **({"files": asdict(self.files)} if self.files else {}),
                 messages=self._references(),
             ),
         }

@@ -101,7 +101,7 @@ def open_queued(plan: Plan, journal: Journal, run: AgentRun, columns: Json) -> O
     _take_up(journal, run, "pending", columns)
     context, question_id = journal.context, run.question_id
     if context is None or question_id is None:
-        return Opening([*plan.history, *_question(plan.message, journal)])
+        return Opening([*plan.history, *_question(plan.message, journal, run.files)])
     with database().read() as connection:
         thread = read_branch(connection, context.message_model.__table__, run.leaf_id)
     # The action read whichever branch was active, which need not be this question's.
@@ -126,14 +126,15 @@ def _go_on(journal: Journal, **changes: object) -> None:
     journal.later(write)
 
 
-def _question(text: str | None, journal: Journal) -> list[Json]:
+def _question(text: str | None, journal: Journal, files: list[Json] | None = None) -> list[Json]:
     if text is None:
         _go_on(journal)
         return []
     message, changes = StoredMessage(role="user", content=text), {"trace_id": journal.trace_id}
     if journal.context and not journal.context.title:
         journal.context.title = changes["title"] = title_from(text)
-    journal.save([(message, {})], **changes)
+    message.files = files
+    journal.save([(message, {"files": files})], **changes)
     return [message]
 
 

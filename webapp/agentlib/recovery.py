@@ -65,7 +65,7 @@ def _keep_words(connection: Connection, run: AgentRun, context: ContextBase, tex
         context.append(connection, [row])
         return {"leaf_id": row["id"]}
     if run.status == "pending" and run.question_id is None and run.input_prompt is not None:
-        row = {"role": "user", "content": run.input_prompt, "run_id": run.id}
+        row = {"role": "user", "content": run.input_prompt, "files": run.files, "run_id": run.id}
         context.append(connection, [row])
         return {"question_id": row["id"], "leaf_id": row["id"]}
     return {}

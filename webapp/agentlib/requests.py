@@ -5,6 +5,7 @@ from dataclasses import asdict
 
 from sqlalchemy import Connection, select
 
+from webapp.agentlib.attached import Allowance, Expander, WithFiles, files_of
 from webapp.providers.bodies import request_body
 from webapp.providers.catalog import preset_named
 from webapp.providers.exchange import Json, Message, Options, Request
@@ -47,12 +48,15 @@ def references(messages: Sequence[Json], *, redact: bool) -> list[Json]:
     """A stretch of a branch becomes its two ends. A message with no row is kept whole."""
     found: list[Json] = []
     stretch: Json = {}
-    for message in messages:
+    for sent in messages:
+        message = sent.plain if isinstance(sent, WithFiles) else sent
         if not (isinstance(message, StoredMessage) and message.is_as_stored):
             replay = getattr(message, "replay", None)
             found.append(
                 {"message": message, "replay": without_reasoning(replay) if redact else replay}
             )
+            if files := files_of(message):
+                found[-1]["files"] = files
             stretch = {}
         elif stretch and (stretch["to"], stretch["table"]) == (message.parent_id, message.table):
             stretch["to"] = message.id
@@ -74,7 +78,7 @@ def resolve(
             messages += read_branch(connection, table, ref["to"], ref["from"])
         else:
             messages.append(message := StoredMessage(ref["message"]))
-            message.replay = ref["replay"]
+            message.replay, message.files = ref["replay"], ref.get("files")
     return messages
 
 
@@ -83,16 +87,18 @@ def describe_request(dialect: Dialect, options: Options, **parts: object) -> Jso
     return {"api": dialect.api, "origin": dialect.origin, "options": chosen, **parts}
 
 
-def request_as_sent(generation: GenerationBase) -> Json:
-    """The body that the provider received. Redacted reasoning comes back empty."""
+def request_as_sent(generation: GenerationBase, *, file_names_only: bool = False) -> Json:
+    """The body that the provider received. Redacted reasoning comes back empty.
+
+    `file_names_only` leaves out what attached files hold, for a reader who does not own them.
+    """
     stored = generation.request
     with database().snapshot() as connection:
-        messages = resolve(connection, stored["messages"], type(generation))
-        request = Request(
-            clipped(messages, stored["clip"]),
-            read_blob(connection, stored["instructions"]),
-            read_blob(connection, stored["tools"]),
-            Options(**stored["options"]),
-        )
+        messages: Sequence[Json] = resolve(connection, stored["messages"], type(generation))
+        instructions, tools = (read_blob(connection, stored[k]) for k in ("instructions", "tools"))
+    if files := stored.get("files"):
+        messages = Expander(names_only=file_names_only).expand(messages, Allowance(**files))
+    options = Options(**stored["options"])
+    request = Request(clipped(messages, stored["clip"]), instructions, tools, options)
     preset = preset_named(generation.provider)
     return request_body(request, Dialect(preset, stored["api"], generation.model, stored["origin"]))

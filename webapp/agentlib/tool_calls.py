@@ -198,7 +198,7 @@ class Calls:
 
     def __init__(self, agent: AgentBase, journal: Journal, tools: Sequence[Json]) -> None:
         self._agent, self._journal = agent, journal
-        self._offered = {tool["name"]: tool for tool in tools if tool["type"] == "function"}
+        self.offered = {tool["name"]: tool for tool in tools if tool["type"] == "function"}
         self._positions = itertools.count()
 
     def requested(self, calls: list[ToolCall], history: Sequence[Json]) -> list[Invocation]:
@@ -226,7 +226,7 @@ class Calls:
 
     def _prepared(self, call: ToolCall, message: StoredMessage) -> Invocation:
         invocation = Invocation(self._agent, self._journal, call, next(self._positions), message)
-        invocation.prepare(self._offered)
+        invocation.prepare(self.offered)
         return invocation
 
 

@@ -59,7 +59,7 @@ class Turn:
         self.journal = journal = opening.journal_for(agent, plan, run, stop, redact=policy.redact)
         self.provenance = Provenance(agent, plan)
         self.asker = Asker(journal, self.provenance, policy, list(plan.models), self._notice)
-        self.asker.purpose = plan.purpose
+        self.asker.purpose, self.asker.files.tools = plan.purpose, agent._file_tools
         self.calls = Calls(agent, journal, plan.tools)
         self.messages: list[Json] = []
         self.steps = plan.steps_taken
@@ -126,6 +126,7 @@ class Turn:
             self._check_limits()
             call = yield from self.asker.ask(self._request())
             self.steps += 1
+            self.calls.offered |= self.asker.files.offered
             if invocations := self._keep(call):
                 ready = [i for i in invocations if not i.needs_approval]
                 yield from ToolBatch(self.journal, ready).run()

@@ -18,7 +18,14 @@ def install(environment: jinja2.Environment) -> jinja2.Environment:
     environment.globals["icon"] = icon
     for function in (
         *(formats.money, formats.exact_money, formats.spending, formats.number, formats.plural),
-        *(formats.duration, formats.pretty, formats.unmasked, markdown, as_typed),
+        *(
+            formats.duration,
+            formats.file_size,
+            formats.pretty,
+            formats.unmasked,
+            markdown,
+            as_typed,
+        ),
     ):
         environment.filters[function.__name__] = function
     return environment

@@ -61,6 +61,12 @@ class TurnView:
         return str(self.question.content) if self.question else ""
 
     @property
+    def files(self) -> Sequence[dict[str, Any]]:
+        """Labels of the question's attachments. The run holds them while it is queued."""
+        holder = self.question or self.run
+        return (holder and holder.files) or ()
+
+    @property
     def text(self) -> str:
         return "\n\n".join(m.content for m in self.replies if m.role == "assistant" and m.content)
 

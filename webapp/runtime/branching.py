@@ -5,6 +5,7 @@ from sqlalchemy import Connection, select
 from webapp.reports.branches import Tree
 from webapp.runtime.queueing import require_idle
 from webapp.storage import AgentContext, AgentMessage
+from webapp.storage.attachments import copy_files
 from webapp.storage.columns import now
 from webapp.storage.database import database
 from webapp.storage.statements import insert_row, update_row
@@ -46,6 +47,7 @@ def fork(chat: AgentContext, end: AgentMessage) -> int:
         values = {name: getattr(chat, name) for name in _COPIED_FROM_CHAT}
         values |= {"title": f"{chat.title[:190]} (fork)", "read_at": now()}
         copy = AgentContext(id=insert_row(connection, AgentContext, values))
+        copy_files(connection, rows, chat.id, copy.id)
         copy.append(connection, rows)
         return copy.id
 

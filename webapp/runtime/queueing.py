@@ -2,17 +2,19 @@
 
 import secrets
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import Connection, bindparam, func, select
 from sqlalchemy.exc import IntegrityError
 
 from webapp.agentlib import ChatAgent
+from webapp.files.contents import Contents
 from webapp.providers.exchange import Json
 from webapp.providers.text import clean
 from webapp.reports.branches import Tree
 from webapp.storage import AgentContext, AgentMessage, AgentRun, User
+from webapp.storage.attachments import attach
 from webapp.storage.columns import now
 from webapp.storage.contexts import title_from
 from webapp.storage.database import database
@@ -52,11 +54,14 @@ class Sending:
     agent: type[ChatAgent]
     client_id: str = ""
     model: str | None = None
+    uploads: Sequence[Contents] = ()
+    root: str = ""  # The path under which the app is served, for links to the uploads.
 
     def new_chat(self, message: str) -> Accepted:
-        message = _checked(message)
+        message = _checked(message, self.uploads)
+        title = title_from(message or ", ".join(file.name for file in self.uploads))
         chat = self.agent.chat_columns(self.user) | {"model": self.model}
-        chat |= {"title": title_from(message), "read_at": now()}
+        chat |= {"title": title, "read_at": now()}
 
         def write(connection: Connection) -> Accepted:
             return self._repeat(connection, None) or self._queue(
@@ -67,7 +72,7 @@ class Sending:
 
     def next_turn(self, chat: AgentContext, message: str) -> Accepted:
         """It waits for any turn that is running, and then joins the active branch."""
-        message = _checked(message)
+        message = _checked(message, self.uploads)
 
         def write(connection: Connection) -> Accepted:
             if repeat := self._repeat(connection, chat.id):
@@ -78,15 +83,18 @@ class Sending:
 
         return self._once(write, chat.id)
 
-    def edit(self, chat: AgentContext, parent_id: int | None, message: str) -> Accepted:
-        """Ask something else after this message, on a new branch."""
-        message = _checked(message)
+    def edit(
+        self, chat: AgentContext, parent_id: int | None, message: str, files: Sequence[Json] = ()
+    ) -> Accepted:
+        """Ask something else after this message, on a new branch. `files` are the labels kept."""
+        message = _checked(message, files)
 
         def write(connection: Connection) -> Accepted:
             if repeat := self._repeat(connection, chat.id):
                 return repeat
             require_idle(connection, chat)
             row: Json = {"role": "user", "content": message, "parent_id": parent_id}
+            row["files"] = list(files) or None
             chat.append(connection, [row])
             place = {"question_id": row["id"], "leaf_id": row["id"]}
             return self._queue(connection, chat.id, chat.id, message, **place)
@@ -152,6 +160,7 @@ class Sending:
             "client_id": self._key(scope),
             "stream_id": f"tool_status:{self.user.id}:{uuid.uuid4()}",
             "input_prompt": message,
+            "files": attach(connection, chat_id, self.uploads, self.root) or None,
         }
         if scope:
             update_row(connection, AgentContext, chat_id, {"archived": False, "model": self.model})
@@ -171,12 +180,12 @@ def require_idle(connection: Connection, chat: AgentContext) -> None:
         raise Refused("Wait for the reply to finish, or stop it, first.", 409)
 
 
-def _checked(message: str) -> str:
+def _checked(message: str, files: Sequence[object]) -> str:
     if len(message) > MAX_MESSAGE:
         raise Refused(
             f"This message has {len(message):,} characters, and the limit is {MAX_MESSAGE:,}.", 413
         )
     message = clean(message).replace("\r\n", "\n")  # Forms send each line break as two characters.
-    if not message.strip():
+    if not (message.strip() or files):
         raise Refused("Type a message first.")
-    return message
+    return message if message.strip() else ""

@@ -37,7 +37,7 @@ def write_title(chat: AgentContext, run_id: int, user: User) -> bool:
     # The embedded model answers one request at a time, so a title would hold up the next reply.
     if not run or run.status != "complete" or not run.model or run.model.startswith("local/"):
         return False
-    prompt = TitleAgent(user=user).title(run.input_prompt or "", run.model)
+    prompt = TitleAgent(user=user).title(run.input_prompt or chat.title, run.model)
     prompt.plan.purpose, prompt.plan.chat_id, prompt.plan.params = "title", chat.id, {}
     try:
         written = prompt.generate().text.strip()

@@ -15,6 +15,7 @@ from webapp.storage import AgentContext, AgentRun, Approval, User
 from webapp.storage.database import database
 
 log = logging.getLogger(__name__)
+_ONLY_FILES = "See what is attached."  # For an action, which needs a message that is not blank.
 _UNFINISHED = (
     select(AgentRun, AgentContext, User)
     .join(AgentContext, AgentContext.id == AgentRun.context_id)
@@ -81,7 +82,9 @@ def _prompt(run: AgentRun, chat: AgentContext, user: User, registry: Registry) -
     agent.conversation.keep_to(chat)
     if run.status == "waiting":
         return agent.resume(run.id, {})
-    prompt = agent.answer(run.input_prompt or "")
+    prompt = agent.answer(run.input_prompt or _ONLY_FILES)
+    if not run.input_prompt and prompt.plan.message == _ONLY_FILES:
+        prompt.plan.message = ""
     if run.model:
         prompt.plan.choose_model(run.model)
     return prompt

@@ -13,6 +13,7 @@ from webapp.runtime.announcer import Announcer
 from webapp.runtime.titles import wants_title, write_title
 from webapp.runtime.turns import next_turn, run_turn
 from webapp.storage import AgentContext, AgentRun, User
+from webapp.storage.attachments import discard
 from webapp.storage.database import database
 
 log = logging.getLogger(__name__)
@@ -78,7 +79,7 @@ class Workers:
     def _withdraw(self, run: AgentRun) -> None:
         """A queued message was never part of the conversation, so it leaves no turn behind."""
         unsent = AgentRun.__table__.delete().filter_by(id=run.id, status="pending")
-        database().write(lambda connection: connection.execute(unsent))
+        database().write(lambda c: c.execute(unsent).rowcount and discard(c, run.files))
         self._announcer.chat_changed(run.owner_id, run.context_id or 0)
 
     def delete_chat(self, chat: AgentContext) -> None:

@@ -92,10 +92,9 @@ def attach(
     return labels
 
 
-def discard(connection: Connection, labels: Sequence[Json] | None) -> None:
-    if labels:
-        ids = [label["id"] for label in labels]
-        connection.execute(Attachment.__table__.delete().where(Attachment.id.in_(ids)))
+def discard(connection: Connection, labels: Sequence[Json] | None) -> int:
+    ids = [label["id"] for label in labels or ()]
+    return connection.execute(Attachment.__table__.delete().where(Attachment.id.in_(ids))).rowcount
 
 
 def copy_files(connection: Connection, messages: list[Json], source: int, target: int) -> None:

@@ -38,7 +38,9 @@ def edit(chat_id: int, message_id: int) -> ResponseReturnValue:
         template = "chats/_edit.html" if is_htmx() else "chats/edit.html"
         return render_template(template, chat=chat, turn=turn)
     message = request.form.get("message", "")
-    return _moved(chat, sending_to(chat).edit(chat, turn.question.parent_id, message))
+    without = request.form.getlist("without", int)
+    files = [file for file in turn.files if file["number"] not in without]
+    return _moved(chat, sending_to(chat).edit(chat, turn.question.parent_id, message, files))
 
 
 @bp.post("/regenerate")

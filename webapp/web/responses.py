@@ -32,7 +32,7 @@ _EXPLANATIONS = {
     401: "You are signed out. Sign in again, then retry.",
     403: "Only an admin can do this.",
     404: "There is nothing here. It may have been deleted, or belong to someone else.",
-    413: f"That is more than the {MAX_REQUEST_BYTES // 2**20} MB that one request may hold.",
+    413: "That is more than the {} MB that one request may hold.",
     500: "Something went wrong on the server. Its log has the details.",
 }
 
@@ -66,6 +66,8 @@ def _http_error(error: HTTPException) -> Response:
         message = "This page is out of date. Reload it and try again."
     elif message == type(error).description:
         message = _EXPLANATIONS.get(status, message)
+        if status == 413:
+            message = message.format((request.max_content_length or 0) // 2**20)
     response = _problem(status, message)
     response.headers.extend((k, v) for k, v in error.get_headers() if k != "Content-Type")
     return response

@@ -1,5 +1,7 @@
 """Sending, stopping, deciding and rating."""
 
+from dataclasses import replace
+
 from flask import Blueprint, abort, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
@@ -10,6 +12,7 @@ from webapp.storage import AgentContext, AgentRun
 from webapp.storage.database import database
 from webapp.storage.statements import update_row
 from webapp.web.access import me, own_chat_or_404
+from webapp.web.attachments import uploads
 from webapp.web.catch_up import turns_of
 from webapp.web.chats import done
 from webapp.web.extensions import go_to, id_in, is_htmx, runtime
@@ -27,6 +30,10 @@ def sending_to(chat: AgentContext) -> Sending:
     remembered = chat.model if chat.model in pickable_models() else None
     model = checked_model(request.form.get("model", remembered))
     return Sending(me(), agent, request.form.get("client_id", ""), model)
+
+
+def _with_uploads(sending: Sending) -> Sending:
+    return replace(sending, uploads=uploads(), root=request.script_root)
 
 
 def begin(accepted: Accepted) -> None:
@@ -49,14 +56,14 @@ def create_chat() -> ResponseReturnValue:
     if (agent := registry.agents.get(form.get("agent") or registry.default.slug)) is None:
         raise Refused(f"There is no such agent. The agents are: {', '.join(registry.agents)}.")
     sending = Sending(me(), agent, form.get("client_id", ""), checked_model(form.get("model")))
-    begin(accepted := sending.new_chat(form.get("message", "")))
+    begin(accepted := _with_uploads(sending).new_chat(form.get("message", "")))
     return go_to(url_for("chats.show", chat_id=accepted.chat_id))
 
 
 @bp.post("/chats/<int:chat_id>/turns")
 def create(chat_id: int) -> ResponseReturnValue:
     chat = own_chat_or_404(chat_id)
-    begin(sending_to(chat).next_turn(chat, request.form.get("message", "")))
+    begin(_with_uploads(sending_to(chat)).next_turn(chat, request.form.get("message", "")))
     return _turns(chat) if is_htmx() else done(chat)
 
 

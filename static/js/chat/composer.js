@@ -1,6 +1,7 @@
 // The message box. What is typed in it is kept until the server has said that it is stored.
 import { remember } from "../preferences.js";
 import { randomId, request } from "../requests.js";
+import { checkReadable, chosenFiles, markRefused, removeFiles } from "./attachments.js";
 
 const form = document.getElementById("composer");
 const box = form.elements.message;
@@ -51,26 +52,34 @@ export function isSendKey(event) {
 async function send() {
   const text = box.value;
   const limit = Number(form.dataset.limit);
-  if (sending || !text.trim()) return;
+  const files = chosenFiles();
+  if (sending || !(text.trim() || files.length)) return;
   if (text.length > limit && [...text].length > limit) {
     return showError(`Not sent. A message can have ${limit.toLocaleString("en")} characters, and this has more.`);
   }
   if (unsure?.text !== text) unsure = { text, id: randomId() };
   const body = new FormData(form);
   body.set("client_id", unsure.id);
+  body.delete("files");
+  for (const file of files) body.append("files", file);
   saveDraft();
   showError("");
   sending = true;
   try {
+    form.toggleAttribute("data-reading", files.length > 0);
+    if (files.length) await checkReadable(files);
     const { html, redirect } = await request(form.action, body);
     unsure = null;
+    removeFiles(files);
     if (box.value.startsWith(text)) box.value = box.value.slice(text.length);
     saveDraft();
     if (redirect) return leaveFor(redirect);
     form.dispatchEvent(new CustomEvent("sent", { detail: html }));
   } catch (failure) {
     showError(`Not sent, and your draft is kept. ${failure.message}`);
+    markRefused(failure.message);
   }
+  form.removeAttribute("data-reading");
   sending = false;
 }
 
@@ -94,6 +103,10 @@ function showStarters() {
 form.addEventListener("submit", (event) => {
   event.preventDefault();
   send();
+});
+form.addEventListener("files-changed", ({ detail: problem }) => {
+  unsure = null; // With other files it is another message.
+  showError(problem);
 });
 box.addEventListener("keydown", (event) => {
   if (!isSendKey(event)) return;

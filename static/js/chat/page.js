@@ -3,6 +3,7 @@ import { toast } from "../messages.js";
 import { root } from "../preferences.js";
 import { randomId, request } from "../requests.js";
 import { on } from "../socket.js";
+import { addFiles, filesIn } from "./attachments.js";
 import { addToDraft, isSendKey } from "./composer.js";
 import { follow } from "./scroll.js";
 import { catchUp, chatId, chatUrl, list, loadEarlier, parse, receive, showLatest, updateKnown } from "./transcript.js";
@@ -65,8 +66,9 @@ async function press(button, url = button.formAction) {
   const typed = "withdraw" in button.dataset && Array.from(turn.querySelectorAll(".bubble :is(p, pre)"), (p) => p.textContent);
   const place = [...list.children].indexOf(turn);
   const label = button.ariaLabel;
-  if (!(await act(url, body, button))) return;
-  if (typed && !turn.isConnected) addToDraft(typed.join("\n\n"));
+  const files = typed && (await filesIn(turn).catch((failure) => toast(failure.message)));
+  if ((typed && !files) || !(await act(url, body, button))) return;
+  if (typed && !turn.isConnected) addToDraft(typed.join("\n\n")), addFiles(files);
   if (document.activeElement !== document.body) return;
   // The button has gone with its turn, so the keyboard needs somewhere else to be.
   const versions = label?.endsWith("version") && list.children[place]?.querySelector(".versions");
