@@ -209,6 +209,7 @@ def test_a_reply_is_held_to_the_output_schema(written, provider):
     ("output", "reply", "expected"),
     [
         ("schema: [integer]", '{"value": [1]}', {"value": [1]}),
+        ("schema: {type: array, items: {$ref: '#'}}", '{"value": [[]]}', {"value": [[]]}),
         ("format: json", '{"any": 1}', {"any": 1}),
         ("schema: string", "Plain.", "Plain."),
     ],

@@ -33,6 +33,7 @@ You help customers in {{city}}.
 ---
 Be brief.
 """
+DRAFT_4 = "$schema: 'http://json-schema.org/draft-04/schema#'"
 SEARCH = {"name": "search", "description": "Look.", "inputSchema": {"type": "object"}}
 
 
@@ -130,6 +131,9 @@ def test_aliases_and_merges_are_written_out(written):
         ("output:\n  schema:\n    type: object\n    required: a", 6, "not valid JSON Schema"),
         ("output:\n  schema: {$ref: other.json}", 4, "not a schema inside it"),
         ("output:\n  schema: {$ref: '#/$defs/none'}", 4, "not a schema inside it"),
+        ("output:\n  schema: {$ref: '#/x', x: true}", 4, "not a schema inside it"),
+        ("output:\n  schema: {type: string, pattern: (}", 4, "not valid JSON Schema"),
+        (f"output:\n  schema: {{{DRAFT_4}, patternProperties: {{(: {{}}}}}}", 4, "not valid"),
         ("output:\n  schema: {allOf: [{$ref: '#'}]}", 4, "round in a circle"),
         ("tools:\n  - name: a-b\n  - name: a_b", 5, "Two tools"),
         ("tools:\n  - name: a b", 4, "1 to 64 letters"),

@@ -24,6 +24,7 @@ from webapp.storage.columns import now
 MAX_TAGS = 10_000
 MAX_BLOCK_DEPTH = 20
 MAX_RENDERED = 10_000_000
+_LEAST_PASS = 100  # A pass through even an empty loop takes time.
 _TAG = re.compile(
     r"(?P<escaped>(?<!\\)\\\{\{)"
     r"|(?P<comment>\{\{~?!(?:--.*?--~?|(?!--).*?)\}\})"
@@ -127,7 +128,7 @@ class _Scan:
             fix = f"Close #{self.blocks[-1].name} first" if self.blocks else "Remove it"
             raise self.fault(f"{shown('/' + name)} closes no block that is open here. {fix}.")
         block = self.blocks.pop()
-        length = str(self.at - block.start)
+        length = str(max(self.at - block.start, _LEAST_PASS))
         self.pieces[block.piece] = self.pieces[block.piece].replace("\0", length)
         return f"/{name}"
 

@@ -36,6 +36,13 @@ def to_json_schema(value: object, key: Key, *, dotprompt: bool = False) -> Json:
     return _Expander(dotprompt).schema(value, key)
 
 
+def has_json_schema(value: object) -> bool:
+    """Whether any part of it may be JSON Schema already."""
+    if isinstance(value, dict):
+        return _is_json_schema(value, top=True) or any(map(has_json_schema, value.values()))
+    return isinstance(value, list) and any(map(has_json_schema, value))
+
+
 def _is_type(value: object) -> bool:
     found = isinstance(value, str) and _TYPE.fullmatch(value.strip())
     return bool(found and found["type"].lower() in _SCALARS)

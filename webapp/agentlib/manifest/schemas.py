@@ -1,5 +1,6 @@
 """Checks that a schema is sound and stands alone, and holds replies to one."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,7 +8,7 @@ import pydantic
 
 from webapp.agentlib.manifest.errors import Fault, Key, dotted, shown
 from webapp.agentlib.manifest.limits import MAX_DEPTH, MAX_VALUES, Allowance
-from webapp.agentlib.manifest.picoschema import to_json_schema
+from webapp.agentlib.manifest.picoschema import has_json_schema, to_json_schema
 from webapp.agentlib.tool_schemas import schema_check
 from webapp.providers.exchange import Json
 
@@ -16,7 +17,8 @@ _NOT_SUPPORTED = ("$dynamicRef", "$recursiveRef")
 
 def read_schema(value: object, key: Key) -> Json:
     schema: Json = Allowance().copy(to_json_schema(value, key), key)
-    check_schema(schema, key)
+    if has_json_schema(value):  # The check is slow, and what Picoschema gives is always sound.
+        check_schema(schema, key)
     return schema
 
 
@@ -29,13 +31,18 @@ def check_schema(schema: Json, key: Key) -> None:
         if isinstance(schema.get("$schema"), str):
             dialect = validator_for(schema, default=dialect)
         dialect.check_schema(schema)
+        _References(schema, key, dialect.META_SCHEMA["$schema"]).check()
     except SchemaError as error:
         at = (*key, *error.absolute_path)
         message = f"{dotted(at)} is not valid JSON Schema: {error.message[:200]}. Correct it."
         raise Fault(at, message) from None
-    except (ValueError, OverflowError, RecursionError) as error:  # From a URL or a pattern.
+    except (
+        re.error,
+        ValueError,
+        OverflowError,
+        RecursionError,
+    ) as error:  # From a URL or a pattern.
         raise Fault(key, f"{dotted(key)} is not valid JSON Schema: {error}. Correct it.") from None
-    _References(schema, key, dialect.META_SCHEMA["$schema"]).check()
 
 
 class _References:
@@ -58,6 +65,8 @@ class _References:
                 raise self.fault("has a nested $id or $schema, or a dynamic reference. Remove it")
         for schema in schemas:
             self.follow(schema, 0)
+            for pattern in schema.get("patternProperties", ()):  # Draft 4 does not check these.
+                re.compile(pattern)
 
     def within(self, schema: object) -> Iterator[Json]:
         if isinstance(schema, dict):
@@ -96,7 +105,7 @@ class _References:
                 found = self.resolver.lookup(reference).contents
             except (Unresolvable, ValueError, TypeError, AttributeError):
                 found = None
-        if id(found) not in self.known and not isinstance(found, bool):
+        if id(found) not in self.known:
             raise self.fault(
                 f"refers to {shown(reference)}, which is not a schema inside it. Define it under "
                 "$defs, and refer to #/$defs/name"
@@ -115,6 +124,7 @@ def output_model(name: str, schema: Json) -> type[pydantic.BaseModel]:
         }
         value = {key: item for key, item in schema.items() if key not in shared}
         schema = {**shared, "type": "object", "properties": {"value": value}, "required": ["value"]}
+        schema = _with_references_moved(schema)
     check, absent = schema_check(schema), dict.fromkeys(schema.get("properties", ()))
 
     class Output(pydantic.BaseModel, extra="allow"):
@@ -128,3 +138,14 @@ def output_model(name: str, schema: Json) -> type[pydantic.BaseModel]:
             return schema
 
     return pydantic.create_model(name, __base__=Output)
+
+
+def _with_references_moved(value: Any, key: str = "") -> Any:
+    """What was the root is now under `value`, apart from its definitions."""
+    if isinstance(value, dict):
+        return {name: _with_references_moved(item, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_with_references_moved, value))
+    if key == "$ref" and isinstance(value, str):
+        return re.sub(r"^#(?=$|/(?!\$defs/|definitions/))", "#/properties/value", value)
+    return value
