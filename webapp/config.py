@@ -34,6 +34,17 @@ class Settings(BaseSettings):
     max_sockets: int = Field(default=1000, ge=1)
     max_sockets_per_user: int = Field(default=20, ge=1)
     log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
+    # Single sign-on. Lists are separated by commas.
+    oidc_issuer: str | None = None
+    oidc_client_id: str | None = None
+    oidc_client_secret: str | None = Field(default=None, repr=False)
+    oidc_name: str = "single sign-on"
+    oidc_scopes: str = "openid email profile"
+    oidc_domains: str = ""
+    oidc_member_groups: str = ""
+    oidc_admin_groups: str = ""
+    oidc_groups_claim: str = "groups"
+    oidc_hours: int = Field(default=24, ge=1, le=720)  # How long its sign-ins last.
 
     @field_validator("data", "agents")
     @classmethod

@@ -27,6 +27,21 @@ def upgrade() -> None:
         unique=True,
     )
     op.create_table(
+        "audit_log",
+        sa.Column("id", INTEGER, nullable=False),
+        sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.Column("actor_id", INTEGER),
+        sa.Column("actor", sa.Text(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("action", sa.Text(), nullable=False),
+        sa.Column("person_id", INTEGER),
+        sa.Column("person", sa.Text()),
+        sa.Column("detail", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_audit_log"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("ix_audit_log_actor_id_created_at", "audit_log", ["actor_id", "created_at"])
+    op.create_table(
         "blobs",
         sa.Column("checksum", sa.Text(), nullable=False),
         sa.Column("content", sa.JSON(), nullable=False),
@@ -43,6 +58,26 @@ def upgrade() -> None:
         sa.Column("disabled", sa.Boolean(), nullable=False),
         sa.PrimaryKeyConstraint("id", name="pk_users"),
         sa.UniqueConstraint("name_key", name="uq_users_name_key"),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "account_links",
+        sa.Column("id", INTEGER, nullable=False),
+        sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.Column("token_hash", sa.Text(), nullable=False),
+        sa.Column("expires_at", sa.BigInteger(), nullable=False),
+        sa.Column("made_by", INTEGER, nullable=False),
+        sa.Column("user_id", INTEGER),
+        sa.Column("is_admin", sa.Boolean(), nullable=False),
+        sa.Column("note", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["made_by"], ["users.id"], name="fk_account_links_made_by", ondelete="CASCADE"
+        ),
+        sa.ForeignKeyConstraint(
+            ["user_id"], ["users.id"], name="fk_account_links_user_id", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_account_links"),
+        sa.UniqueConstraint("token_hash", name="uq_account_links_token_hash"),
         sqlite_autoincrement=True,
     )
     op.create_table(
@@ -103,6 +138,23 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_index("ix_agent_memory_entries_memory_id", "agent_memory_entries", ["memory_id"])
+    op.create_table(
+        "identities",
+        sa.Column("id", INTEGER, nullable=False),
+        sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.Column("user_id", INTEGER, nullable=False),
+        sa.Column("issuer", sa.Text(), nullable=False),
+        sa.Column("subject", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["user_id"], ["users.id"], name="fk_identities_user_id", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_identities"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(
+        "ix_identities_issuer_subject", "identities", ["issuer", "subject"], unique=True
+    )
+    op.create_index("ix_identities_user_id", "identities", ["user_id"])
     op.create_table(
         "import_reports",
         sa.Column("id", INTEGER, nullable=False),

@@ -25,6 +25,7 @@ let lostAt = performance.now();
 let missedMuch = false;
 
 socket.onAny(dispatch);
+socket.on("signed_out", () => location.assign(`${root}/login`));
 socket.on("connect", () => {
   banner.hidden = true;
   document.body.dataset.live = "";

@@ -1,12 +1,15 @@
 """Models, the database that holds them, and the ledger. Importing this registers every table."""
 
+from webapp.storage.account_links import AccountLink
 from webapp.storage.approvals import Approval
 from webapp.storage.attachments import Attachment
+from webapp.storage.audit import AuditEntry
 from webapp.storage.base import Base, Record
 from webapp.storage.blobs import Blob
 from webapp.storage.cache_entries import CacheEntry
 from webapp.storage.contexts import AgentContext, ContextBase
 from webapp.storage.generations import AgentGeneration, GenerationBase, Reasonable
+from webapp.storage.identities import Identity
 from webapp.storage.import_reports import ImportReport
 from webapp.storage.ledger import LedgerEntry
 from webapp.storage.memories import AgentMemory, MemoryEntry
@@ -17,6 +20,7 @@ from webapp.storage.spans import Span
 from webapp.storage.users import SignIn, User
 
 __all__ = [
+    "AccountLink",
     "AgentContext",
     "AgentGeneration",
     "AgentMemory",
@@ -24,12 +28,14 @@ __all__ = [
     "AgentRun",
     "Approval",
     "Attachment",
+    "AuditEntry",
     "Base",
     "Blob",
     "CacheEntry",
     "ChatShare",
     "ContextBase",
     "GenerationBase",
+    "Identity",
     "ImportReport",
     "LedgerEntry",
     "MemoryEntry",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import unicodedata
 from datetime import datetime
 
@@ -18,7 +19,7 @@ MAX_PASSWORD = 1024
 
 
 class AccountError(ValueError):
-    """A name or a password that cannot be used. The message says why."""
+    """A change to an account that cannot be made. The message says why."""
 
 
 def name_key(name: str) -> str:
@@ -32,10 +33,15 @@ def hash_password(password: str) -> str:
     return generate_password_hash(password)
 
 
+def hash_token(token: str) -> str:
+    """For random secrets, which need no salt and no slow hash."""
+    return hashlib.sha256(token.encode()).hexdigest()
+
+
 class User(Record):
     name: Mapped[str]
     name_key: Mapped[str] = mapped_column(unique=True)
-    password_hash: Mapped[str | None]  # None for someone who never signs in.
+    password_hash: Mapped[str | None]  # None for someone who has no password.
     is_admin: Mapped[bool] = mapped_column(default=False)
     disabled: Mapped[bool] = mapped_column(default=False)  # Keeps their data, but nothing opens it.
 

@@ -1,6 +1,5 @@
 """Who is asking, and what is theirs. A view is closed to visitors unless it is marked `public`."""
 
-import hashlib
 import secrets
 from collections.abc import Callable
 from datetime import timedelta
@@ -8,20 +7,24 @@ from typing import Any, TypeVar
 
 from flask import abort, current_app, redirect, request, session, url_for
 from flask_login import LoginManager, UserMixin, current_user, login_user, logout_user
-from sqlalchemy import bindparam, select
+from sqlalchemy import Connection, bindparam, select
 from werkzeug import Response
 
 from webapp.storage import AgentContext, SignIn, User
 from webapp.storage.columns import now
 from webapp.storage.database import database
+from webapp.storage.statements import insert_row
+from webapp.storage.users import hash_token
 from webapp.web.extensions import db, is_htmx
 
 V = TypeVar("V", bound=Callable[..., Any])
 SIGN_IN_LASTS = timedelta(days=30)
+DISABLED = "This account is disabled. Ask an admin to enable it."
 _SIGNED_IN = (
     select(User, SignIn.id)
     .join(SignIn, SignIn.user_id == User.id)
     .where(SignIn.token_hash == bindparam("hash"), SignIn.expires_at > bindparam("now"))
+    .where(~User.disabled)
 )
 
 logins = LoginManager()
@@ -35,26 +38,36 @@ class Visitor(UserMixin):  # type: ignore[misc]
         self.user, self.sign_in_id, self.id = user, sign_in_id, token
 
 
-def _hashed(token: str) -> str:
-    return hashlib.sha256(token.encode()).hexdigest()
-
-
 @logins.user_loader  # type: ignore[untyped-decorator]
 def _load_visitor(token: str) -> Visitor | None:
-    found = db.session.execute(_SIGNED_IN, {"hash": _hashed(token), "now": now()}).first()
+    found = db.session.execute(_SIGNED_IN, {"hash": hash_token(token), "now": now()}).first()
     db.session.close()  # A socket or a download may last long, and must not hold a connection.
     return Visitor(found[0], found[1], token) if found else None
 
 
-def sign_in(user: User) -> None:
+def sign_in(user: User, lasts: timedelta = SIGN_IN_LASTS) -> None:
     token = secrets.token_urlsafe(32)
-    expired = SignIn.__table__.delete().where(SignIn.expires_at <= now())
-    database().write(lambda connection: connection.execute(expired))
-    row = SignIn(
-        user_id=user.id, token_hash=_hashed(token), expires_at=now() + SIGN_IN_LASTS
-    ).save()
+    row = {
+        "user_id": user.id,
+        "token_hash": hash_token(token),
+        "expires_at": now() + lasts,
+        "browser": request.user_agent.string[:300],
+        "address": request.remote_addr,
+    }
+    # Checking a password takes a while, and it may have been changed meanwhile.
+    unchanged = select(User.id).filter_by(
+        id=user.id, password_hash=user.password_hash, disabled=False
+    )
+
+    def store(connection: Connection) -> int | None:
+        if not connection.scalar(unchanged.with_for_update()):
+            return None
+        connection.execute(SignIn.__table__.delete().where(SignIn.expires_at <= now()))
+        return insert_row(connection, SignIn, row)
+
+    sign_in_id = database().write(store) or abort(401)
     session.permanent = True
-    login_user(Visitor(user, row.id, token))
+    login_user(Visitor(user, sign_in_id, token))
 
 
 def sign_out() -> None:

@@ -1,4 +1,4 @@
-"""Signing in and out, and the link that creates the first admin."""
+"""Signing in and out, and the links that create an account or reset its password."""
 
 import hmac
 import re
@@ -7,15 +7,16 @@ from flask import Blueprint, abort, current_app, redirect, render_template, requ
 from flask.typing import ResponseReturnValue
 from flask_login import current_user
 from sqlalchemy import Connection
-from sqlalchemy.exc import IntegrityError
 from werkzeug.exceptions import TooManyRequests
 
-from webapp.storage import User
+from webapp.storage import AccountLink, User, accounts
+from webapp.storage.account_links import DEAD_LINK
+from webapp.storage.audit import record
 from webapp.storage.database import database
 from webapp.storage.users import AccountError
-from webapp.web.access import public, sign_in, sign_out, signed_in_user
-from webapp.web.extensions import go_to
-from webapp.web.sockets import close_sockets, sign_in_room
+from webapp.web.access import DISABLED, public, sign_in, sign_out, signed_in_user
+from webapp.web.extensions import go_to, runtime
+from webapp.web.sockets import close_ended_sockets, close_sockets, sign_in_room
 from webapp.web.throttle import check_password
 
 bp = Blueprint("auth", __name__)
@@ -30,28 +31,36 @@ def setup_token(secret_key: str) -> str | None:
     return hmac.new(secret_key.encode(), b"first admin", "sha256").hexdigest()[:32]
 
 
-def _destination() -> str:
+def destination() -> str:
     wanted = request.args.get("next", "")
     return wanted if _LOCAL_PATH.fullmatch(wanted) else url_for("chats.new")
 
 
-def _login_page(error: str | None = None) -> str:
-    return render_template("auth/login.html", error=error, empty=not User.select().first())
+def login_page(error: str | None = None) -> str:
+    settings = runtime().settings
+    return render_template(
+        "auth/login.html",
+        error=error,
+        empty=not User.select().first(),
+        sign_on=settings.oidc_issuer and settings.oidc_name,
+    )
 
 
 @bp.route("/login", methods=["GET", "POST"])
 @public
 def login() -> ResponseReturnValue:
     if request.method != "POST":
-        return redirect(_destination()) if signed_in_user() else _login_page()
+        return redirect(destination()) if signed_in_user() else login_page()
     try:
         user = check_password(request.form.get("username", ""), request.form.get("password", ""))
     except TooManyRequests as refusal:
-        return _login_page(refusal.description), 429, {"Retry-After": str(refusal.retry_after)}
+        return login_page(refusal.description), 429, {"Retry-After": str(refusal.retry_after)}
     if user is None:
-        return _login_page("That name and password do not match."), 401
+        return login_page("That name and password do not match."), 401
+    if user.disabled:
+        return login_page(DISABLED), 403
     sign_in(user)
-    return go_to(_destination())
+    return go_to(destination())
 
 
 @bp.post("/logout")
@@ -78,15 +87,43 @@ def setup(token: str) -> ResponseReturnValue:
         database().write(lambda connection: _save_first_admin(connection, admin))
     except AccountError as error:
         return render_template("auth/setup.html", error=error), 422
-    except IntegrityError:
-        return render_template("auth/setup.html", error="That name is taken."), 422
     sign_in(admin)
     return go_to(url_for("chats.new"))
 
 
 def _save_first_admin(connection: Connection, admin: User) -> None:
-    with database().session(connection) as session:
-        if session.scalar(_ADMINS.statement):
-            raise AccountError("This link has been used already.")
-        session.add(admin)
-        session.flush()
+    if connection.scalar(_ADMINS.statement):
+        raise AccountError("This link has been used already.")
+    accounts.insert_user(connection, admin)
+    record(connection, admin, "Became the first admin", admin)
+
+
+@bp.route("/join/<token>", methods=["GET", "POST"])
+@public
+def join(token: str) -> ResponseReturnValue:
+    """Opening it uses nothing up, since chat apps fetch a link to preview it."""
+    if (link := AccountLink.with_token(token)) is None or link.user_id:
+        abort(404, DEAD_LINK)
+    if request.method != "POST":
+        return render_template("auth/join.html", link=link)
+    name, password = request.form.get("username", ""), request.form.get("password", "")
+    try:
+        sign_in(accounts.accept_invitation(link, name, password))
+    except AccountError as error:
+        return render_template("auth/join.html", link=link, error=error), 422
+    return go_to(url_for("chats.new"))
+
+
+@bp.route("/reset/<token>", methods=["GET", "POST"])
+@public
+def reset(token: str) -> ResponseReturnValue:
+    link = AccountLink.with_token(token) or abort(404, DEAD_LINK)
+    user = User.find(link.user_id or 0) or abort(404, DEAD_LINK)
+    if request.method != "POST":
+        return render_template("auth/reset.html", person=user)
+    try:
+        sign_in(accounts.use_reset_link(link, user, request.form.get("password", "")))
+    except AccountError as error:
+        return render_template("auth/reset.html", person=user, error=error), 422
+    close_ended_sockets()
+    return go_to(url_for("chats.new"))

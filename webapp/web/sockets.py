@@ -1,6 +1,8 @@
 """Socket.IO. A connection joins its user's room, and hears of nothing else."""
 
+import logging
 import threading
+import time
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
@@ -10,6 +12,7 @@ import orjson
 from flask import Flask, current_app
 from flask_login import current_user
 from flask_socketio import SocketIO, join_room
+from sqlalchemy import select
 from werkzeug.exceptions import Forbidden, HTTPException, TooManyRequests
 
 from webapp.config import Settings
@@ -17,9 +20,14 @@ from webapp.providers.exchange import Json
 from webapp.providers.text import clean, dump_json
 from webapp.reports.transcript import read_turn
 from webapp.runtime.announcer import stream_owner, user_room
-from webapp.storage import AgentRun
+from webapp.storage import AgentRun, SignIn
+from webapp.storage.columns import now
+from webapp.storage.database import database
 from webapp.web.access import signed_in_user
 from webapp.web.catch_up import checkpoint_now
+
+log = logging.getLogger(__name__)
+_WATCH_SECONDS = 1
 
 
 class _FastJson:
@@ -38,6 +46,19 @@ def close_sockets(room: str) -> None:
     server = current_app.extensions["socketio"].server
     for sid, _ in list(server.manager.get_participants("/", room)):
         server.disconnect(sid)
+
+
+def close_ended_sockets() -> None:
+    """Send away the pages whose sign-ins have been ended, or have expired."""
+    server = current_app.extensions["socketio"].server
+    rooms = {r for r in list(server.manager.rooms.get("/", ())) if str(r).startswith("sign-in:")}
+    ids = [int(room.partition(":")[2]) for room in rooms]
+    live = select(SignIn.id).where(SignIn.id.in_(ids), SignIn.expires_at > now())
+    with database().read() as connection:
+        rooms -= set(map(sign_in_room, connection.scalars(live)))
+    for room in rooms:
+        server.emit("signed_out", {}, room)
+        close_sockets(room)
 
 
 def serve_sockets(app: Flask, settings: Settings) -> SocketIO:
@@ -107,6 +128,7 @@ class _Gate:
         self._app, self._inner, self._settings = app, inner, settings
         self._open: Counter[int] = Counter()
         self._lock = threading.Lock()
+        self._watching = False
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         if not environ.get("PATH_INFO", "").startswith("/socket.io"):
@@ -131,5 +153,22 @@ class _Gate:
                 or self._open.total() >= self._settings.max_sockets
             ):
                 raise TooManyRequests("Too many open pages. This one will ask for updates instead.")
+            if not self._watching:
+                threading.Thread(target=self._watch, name="sign-ins", daemon=True).start()
+                self._watching = True
             self._open[user.id] += 1
         return user.id
+
+    def _watch(self) -> None:
+        """Another process, such as the command line, can end a sign-in too."""
+        while True:
+            time.sleep(_WATCH_SECONDS)
+            with self._lock:
+                if not self._open:
+                    self._watching = False
+                    return
+            try:
+                with self._app.app_context():
+                    close_ended_sockets()
+            except Exception:
+                log.exception("Sign-ins could not be checked, and will be tried again")
