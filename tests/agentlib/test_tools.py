@@ -144,6 +144,8 @@ def test_a_template_saved_on_windows_reads_the_same(database):
         ('{\n"name": "fetch_url",,\n}', "utf-8", "line 2: not valid JSON"),
         ("{\n{% if %}}", "utf-8", "line 2"),
         ('{"description": "{{ sight }}"}', "utf-8", "'sight' is undefined"),
+        ('{"parameters": {"properties": {"url": {"type": "str"}}}}', "utf-8", "url.type: 'str'"),
+        ('{"type": "object", "properties": {}}', "utf-8", 'Put them under "parameters"'),
         ("[]", "utf-8", "must hold one JSON object"),
         ("{}", "utf-16", "Save it again as UTF-8"),
     ],

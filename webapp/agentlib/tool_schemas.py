@@ -211,6 +211,18 @@ def schema_check(parameters: Json) -> Callable[[Json], Json]:
 
 
 @functools.lru_cache(maxsize=1024)
+def schema_problem(schema_json: bytes) -> str | None:
+    """What keeps this from being a JSON Schema, if anything does."""
+    from jsonschema import SchemaError
+
+    try:
+        _validator(schema_json).check_schema(json.loads(schema_json))
+    except SchemaError as error:
+        return f"{error.json_path[2:]}: {error.message[:300]}"
+    return None
+
+
+@functools.lru_cache(maxsize=1024)
 def _validator(schema_json: bytes) -> Validator:
     from jsonschema.validators import Draft202012Validator, validator_for
     from referencing import Registry

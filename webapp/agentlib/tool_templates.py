@@ -11,9 +11,10 @@ from markupsafe import Markup
 
 from webapp.agentlib.environment import environment
 from webapp.agentlib.errors import DeclarationError
-from webapp.agentlib.tool_schemas import normalized
+from webapp.agentlib.tool_schemas import normalized, schema_problem
 from webapp.config import ASSETS
 from webapp.providers.exchange import Json
+from webapp.providers.text import dump_json
 from webapp.storage.base import snake_case
 
 SUFFIX = ".json.jinja"
@@ -86,5 +87,11 @@ def render_template(path: Path, values: Json) -> Json:
         raise DeclarationError(f"{path}: {error}") from None
     if not isinstance(schema, dict):
         raise DeclarationError(f"{path} must hold one JSON object: the tool's schema.")
-    is_function = schema.get("type", "function") == "function"
-    return normalized({"name": name, **schema} if is_function else schema)
+    if schema.get("type") == "object":
+        raise DeclarationError(f'{path} holds only the parameters. Put them under "parameters".')
+    if schema.get("type", "function") != "function":
+        return schema
+    schema = normalized({"name": name, **schema})
+    if problem := schema_problem(dump_json(schema["parameters"])):
+        raise DeclarationError(f"{path}: the parameters are not a JSON Schema. {problem}")
+    return schema
