@@ -1,0 +1,138 @@
+"""Starts the mock provider, Glassdesk and its peers on loopback, each with data of its own.
+
+The load harness and the peers' start scripts are not part of this repository. Set BENCH_HARNESS
+to their directory. Peers are installed under BENCH_PEERS, or else in a temporary directory.
+"""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from adapter import PASSWORD
+
+HERE = Path(__file__).resolve().parent
+HARNESS = Path(os.environ.get("BENCH_HARNESS", HERE.parent.parent / "shared/bench")).resolve()
+PEERS = Path(os.environ.get("BENCH_PEERS", Path(tempfile.gettempdir(), "glassdesk-peers")))
+GLASSDESK = str(Path(sys.executable).with_name("glassdesk"))
+PACKAGES = {
+    "chainlit": ["chainlit==2.12.0", "openai", "sqlalchemy[asyncio]", "aiosqlite"],
+    "open-webui": ["open-webui==0.12.4"],
+    "agents": ["openai-agents"],
+}
+OPEN_WEBUI_TUNED = {
+    "CHAT_RESPONSE_STREAM_DELTA_CHUNK_SIZE": "7",
+    "ENABLE_CHAT_RESPONSE_STREAM_INPLACE_APPEND": "true",
+    "THREAD_POOL_SIZE": "2000",
+    "ENABLE_BASE_MODELS_CACHE": "true",
+    "UVICORN_WS_PER_MESSAGE_DEFLATE": "false",
+    "DATABASE_SQLITE_PRAGMA_BUSY_TIMEOUT": "30000",
+    "DEFAULT_MODEL_METADATA": '{"capabilities":{"builtin_tools":false}}',
+}
+
+
+@dataclass
+class Running:
+    url: str
+    pid: int
+    data: Path
+    start_seconds: float  # From starting the process to its first page.
+    adapter: Path | None = None
+
+
+def peer_environment(name: str) -> Path:
+    venv = PEERS / name
+    if not venv.exists():
+        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+        subprocess.run([venv / "bin/pip", "install", "-q", *PACKAGES[name]], check=True)
+    return venv
+
+
+def _port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+@contextmanager
+def _serving(
+    command: list[object], port: int, path: str, data: Path, env: dict[str, str] | None = None
+) -> Iterator[Running]:
+    url, began = f"http://127.0.0.1:{port}", time.monotonic()
+    with (data / "log").open("w") as log:
+        process = subprocess.Popen(
+            list(map(str, command)),
+            cwd=data,
+            env=env,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+    try:
+        while True:
+            if process.poll() is not None or time.monotonic() - began > 300:
+                sys.exit(f"{command[0]} did not start:\n{(data / 'log').read_text()[-2000:]}")
+            with suppress(OSError), urllib.request.urlopen(url + path, timeout=60):
+                break
+            time.sleep(0.02)
+        yield Running(url, process.pid, data, time.monotonic() - began)
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+@contextmanager
+def provider() -> Iterator[str]:
+    command: list[object] = [
+        sys.executable,
+        HARNESS / "paced_provider.py",
+        "--port",
+        port := _port(),
+    ]
+    with (
+        tempfile.TemporaryDirectory() as data,
+        _serving(command, port, "/v1/models", Path(data)) as up,
+    ):
+        yield f"{up.url}/v1"
+
+
+def glassdesk_environment(data: Path, provider_url: str) -> dict[str, str]:
+    env = {k: v for k, v in os.environ.items() if not re.match(r"GLASSDESK_|\w+_API_KEY", k)}
+    env |= {"GLASSDESK_DATA": str(data), "GLASSDESK_MODEL": "openai/gpt-4o-mini"}
+    return env | {"OPENAI_BASE_URL": provider_url, "OPENAI_API_KEY": "unused"}
+
+
+@contextmanager
+def glassdesk(provider_url: str, users: int) -> Iterator[Running]:
+    with tempfile.TemporaryDirectory() as directory:
+        env = glassdesk_environment(data := Path(directory), provider_url)
+        add = [GLASSDESK, "users", "add", "--password-stdin", *(f"user{n}" for n in range(users))]
+        subprocess.run(
+            add, input=PASSWORD.encode(), env=env, cwd=data, check=True, capture_output=True
+        )
+        command: list[object] = [GLASSDESK, "serve", "--port", port := _port()]
+        with _serving(command, port, "/login", data, env) as running:
+            running.adapter = HERE / "adapter.py"
+            yield running
+
+
+@contextmanager
+def peer(name: str, provider_url: str) -> Iterator[Running]:
+    """`chainlit` or `open-webui`."""
+    stem, port = name.replace("-", "_"), _port()
+    with tempfile.TemporaryDirectory() as data:
+        script = HARNESS / f"peers/start_{stem}.sh"
+        command: list[object] = [script, peer_environment(name), data, port, provider_url]
+        env = {**os.environ, **(OPEN_WEBUI_TUNED if name == "open-webui" else {})}
+        with _serving(command, port, "/", Path(data), env) as running:
+            running.adapter = HARNESS / f"peers/{stem}.py"
+            yield running
