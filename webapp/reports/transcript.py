@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, or_, select
+from sqlalchemy import Connection, Row, bindparam, func, or_, select
 
 from webapp.reports.branches import Exchange, Tree
 from webapp.storage import AgentContext, AgentGeneration, AgentMessage, AgentRun, Approval
@@ -26,8 +26,12 @@ _PAGE_RUNS = _RUNS.order_by(_runs.c.id).where(
         _runs.c.question_id.in_(bindparam("questions", expanding=True)), _runs.c.status == "pending"
     ),
 )
+# An imported reply has no generation, and keeps its reasoning itself.
+REASONING = func.coalesce(
+    _generations.c.reasoning_content, _messages.c.details["reasoning"].as_string()
+).label("reasoning_content")
 _MESSAGES = (
-    select(*(c for c in _messages.c if c.name != "replay"), _generations.c.reasoning_content)
+    select(*(c for c in _messages.c if c.name != "replay"), REASONING)
     .outerjoin_from(_messages, _generations, _generations.c.id == _messages.c.generation_id)
     .where(_messages.c.id.in_(bindparam("ids", expanding=True)))
 )
