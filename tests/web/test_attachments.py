@@ -2,6 +2,8 @@ import html
 import json
 import os
 import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -11,6 +13,7 @@ from tests.support.files import image, pdf, upload, word
 from tests.support.web import HX, eventually, settled, write_agent
 from webapp.agentlib import AgentContext, AgentGeneration, AgentRun, request_as_sent
 from webapp.agentlib.environment import environment
+from webapp.files.reading import read_files
 from webapp.providers.presets import LOCAL
 from webapp.storage import AgentMessage, Attachment
 
@@ -94,6 +97,28 @@ def test_a_file_too_large_for_any_other_request_is_refused_by_name(client):
     response = client.submit("/chats", HX, message="Hi", files=upload(big_txt=bytes(51 * 2**20)))
     assert response.status_code == 413
     assert response.text == "big.txt is over the limit of 50 MB for a file."
+
+
+def test_one_persons_slow_files_leave_room_for_everyone_else(client_for, alice, bob, monkeypatch):
+    reading, finish = [], threading.Event()
+
+    def slow_for_some(files):
+        if files[0][0] == "slow.txt":
+            reading.append(files)
+            finish.wait(15)
+        return read_files(files)
+
+    def send(user, **files):
+        return client_for(user).submit("/chats", files=upload(**files)).status_code
+
+    monkeypatch.setattr("webapp.web.attachments.read_files", slow_for_some)
+    with ThreadPoolExecutor() as pool:
+        slow = [pool.submit(send, alice, slow_txt=NOTES) for _ in range(2)]
+        eventually(lambda: len(reading) == 2)
+        meanwhile = send(alice, a_txt=NOTES), send(bob, a_txt=NOTES)
+        finish.set()
+    assert meanwhile == (429, 303)
+    assert [each.result() for each in slow] + [send(alice, a_txt=NOTES)] == [303] * 3
 
 
 def test_a_repeated_send_stores_its_files_once(client):
@@ -201,6 +226,14 @@ def test_a_provider_that_refuses_images_is_asked_without_them(client, mock_serve
     assert client.send(chat, "Never mind").status == "complete"
     assert images_sent(mock_server) == [1, 0, 0]
     assert_requests_can_be_rebuilt(mock_server)
+
+
+def test_a_rejection_for_another_cause_is_not_blamed_on_images(client, mock_server):
+    chat = client.start_chat("fail 400", files=upload(cat_png=image()))
+    assert (settled(chat).status, settled(chat).notices) == ("failed", None)
+    mock_server.recover()
+    client.send(chat, "Again")
+    assert images_sent(mock_server) == [1, 0, 1]
 
 
 def test_a_provider_that_takes_few_images_gets_the_newest(client, mock_server):

@@ -126,6 +126,7 @@ class FileSender:
         self.allowance: Allowance | None = None
         self._image_limits: dict[str, int] = {}
         self._images_sent = self._images_asked_about = 0
+        self._said = self._untold = ""
         self._key: tuple[object, ...] = ()
 
     def add_to(self, request: Request, model: Model, window: int | None, size: int) -> Request:
@@ -161,15 +162,16 @@ class FileSender:
 
     def _tell_of(self, unseen: list[Json], model: Model) -> None:
         assert self.allowance
-        names = ", ".join(label["name"] for label in unseen[:3])
-        names += f" and {len(unseen) - 3} more" if len(unseen) > 3 else ""
+        names = unseen[0]["name"] + (f" and {len(unseen) - 1} more" if unseen[1:] else "")
         if self.allowance.images == 0:
             local = model.dialect.preset is LOCAL
             why = "The embedded model takes no images" if local else f"{model.name} refused images"
-            text = f"{why}, so it has not seen {names}. A model that takes images can."
+            text = f"{why}, so it has not seen {names}."
         else:
             text = f"{model.name} takes only so many images at once, so {names} went unseen."
-        self._notice("images", text)
+        self._untold = text + self._said
+        if model.name not in self._image_limits:  # Only success shows that images were the cause.
+            self._notice("images", self._untold)
 
     def do_with_fewer_images(self, model: Model, error: ProviderError) -> bool:
         """Whether to ask again: with only the last question's images, and then with none.
@@ -182,12 +184,13 @@ class FileSender:
             return False
         latest = self._images_asked_about
         self._image_limits[model.name] = latest if latest < self._images_sent else 0
-        self._notice("refused images", f"The provider said: {error.detail[:300]}")
+        self._said = f" The provider said: {error.detail[:300]}"
         return True
 
     def note_success(self, model: Model) -> None:
         """Later turns then need not be refused first."""
         if model.name in self._image_limits:
+            self._notice("images", self._untold)
             with _taken_lock:
                 _taken[self._key] = self._image_limits[model.name]
                 while len(_taken) > 1000:

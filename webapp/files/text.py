@@ -13,7 +13,7 @@ PAGE_CHARACTERS = 3000
 # take Western text from cp1252. kz1048 comes after it, and has Russian just where cp1251 does.
 _ENCODINGS = [
     *("ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"),
-    *("cp1252", "kz1048", "koi8_r", "cp866", "cp1253", "cp1255", "cp1256"),
+    *("cp1252", "kz1048", "koi8_r", "cp866", "cp1255", "cp1256"),
     *("cp932", "euc_jp", "gb18030", "big5", "cp949"),
 ]
 _NOT_TEXT = (
