@@ -105,8 +105,8 @@ def long_chats(browser: Browser, server: rig.Running) -> None:
     page.evaluate(LONG_TASKS)
     began = time.monotonic()
     page.keyboard.press("Enter")
-    page.wait_for_selector(".live")
-    page.wait_for_selector(".live", state="detached", timeout=60_000)
+    page.wait_for_selector(".working")
+    page.wait_for_selector(".working", state="detached", timeout=60_000)
     late = time.monotonic() - began - len(reply.split()) / 400
     page.wait_for_timeout(500)
     longest = page.evaluate("window.longest")

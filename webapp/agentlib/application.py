@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, cast, overload
 
@@ -137,7 +138,7 @@ class ApplicationAgent(AgentBase):
     def _offer(self, tools: Sequence[Mapping[str, Any]], choice: str | None) -> list[Json]:
         schemas = [normalized(schema) for schema in tools]
         names = [self.find_tool(s).name for s in schemas if s["type"] == "function"]
-        if twice := next((name for n, name in enumerate(names) if name in names[:n]), None):
+        if twice := next((name for name, count in Counter(names).items() if count > 1), None):
             raise DeclarationError(f"The tool {twice!r} is offered twice. Rename or remove one.")
         if choice not in (None, "auto", "none", *(["required"] if schemas else []), *names):
             raise ValueError(

@@ -21,7 +21,7 @@ from webapp.storage import AgentGeneration, AgentRun, ContextBase, GenerationBas
 from webapp.storage.columns import now
 from webapp.storage.database import database
 from webapp.storage.messages import StoredMessage
-from webapp.storage.statements import update_row
+from webapp.storage.statements import run, update_row
 
 Job = Callable[[Connection], object]
 LEASE = timedelta(seconds=30)
@@ -144,15 +144,18 @@ class Journal:
         event.run_id, event.seq = self.run_id, self.streaming.seq
         return event
 
-    def commit(self, *, progress: Json | None = None, last: Event | None = None) -> Iterator[Event]:
+    def commit(
+        self, *, progress: Json | None = None, last: Event | None = None, once: Job | None = None
+    ) -> Iterator[Event]:
         """Write all that is queued, and give the events that nobody has taken yet.
 
         If the write fails it stays queued, for the turn's last commit. That one brings the `last`
         event, and raises `Stopped` if it would complete or pause a run that has been stopped.
+        `once` is a write that is not kept for later, such as the opening of a provider call.
         """
         events, seq = [*self._events, last] if last else self._events, self.streaming.seq
         after = Streaming(seq + sum(event.visible for event in events), progress=progress or {})
-        database().write(lambda connection: self._write(connection, after))
+        database().write(lambda connection: self._write(connection, after, once))
         self.opening, self._jobs, self._columns, self._events = None, [], {}, []
         self.streaming = after
         for event in events:
@@ -165,16 +168,16 @@ class Journal:
         while self._committed:
             yield self._committed.popleft()
 
-    def _write(self, connection: Connection, after: Streaming) -> None:
+    def _write(self, connection: Connection, after: Streaming, once: Job | None) -> None:
         ours, status, ending = True, "running", self._columns.get("status")
         if self.opening:
             self.opening(connection)
         else:
-            found = connection.execute(_standing(), {"id": self.run_id}).first()
+            rows = run(connection, _standing(), {"id": self.run_id})
+            status, stop_requested, finished_at = rows[0] if rows else ("deleted", True, True)
             # Whoever recovered or deleted the run has dealt with its rows, but not its last cost.
-            ours = found is not None and found.finished_at is None
-            status = found.status if found else "deleted"
-            if found is None or status != "running" or found.stop_requested:
+            ours = finished_at is None
+            if status != "running" or stop_requested:
                 self.stop.set()
         if (ending == "waiting" and self.stop.is_set()) or (
             ending == "complete" and status != "running"
@@ -183,6 +186,8 @@ class Journal:
         for job, always in self._jobs:
             if ours or always:
                 job(connection)
+        if once and ours:
+            once(connection)
         if ours:
             columns: Json = {
                 "seq": after.seq,

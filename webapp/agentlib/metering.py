@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import queue
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -23,6 +23,7 @@ from webapp.agentlib.events import (
 from webapp.agentlib.journal import Journal
 from webapp.agentlib.provenance import Provenance
 from webapp.agentlib.requests import clipped, describe_request, references
+from webapp.agentlib.reservation import Reservation
 from webapp.providers.bodies import request_body
 from webapp.providers.catalog import Model
 from webapp.providers.exchange import Completion, Json, Request, Usage
@@ -79,6 +80,7 @@ class MeteredCall:
     summarises: int | None = None
     files: Allowance | None = None
     previous: MeteredCall | None = None  # An earlier call, whose messages may begin these.
+    notice: Callable[[str, str], None] | None = None
 
     completion: Completion = field(default_factory=Completion)
     finished: GenerationFinished | None = None
@@ -91,13 +93,20 @@ class MeteredCall:
     def run(self) -> Iterator[Event]:
         """Yield deltas. However it ends, the settlement is queued on the journal."""
         journal, model = self.journal, self.model
+        self._at = now()
+        self._reservation = reservation = Reservation(journal, model, self._at)
+        self.request = reservation.capped(self.request)
         sent = replace(self.request, messages=clipped(self.request.messages, self.clip))
-        body = dump_json(request_body(sent, model.dialect))
-        self._at, self._guess = now(), Usage(request_tokens(sent))
-        opening = Charge.of(self._guess, model.rates(self._guess, self._at), estimated=True)
-        journal.later(lambda connection: self._open(connection, opening))
+        body = dump_json(fields := request_body(sent, model.dialect))
+        self._guess = Usage(request_tokens(sent))
+        if (warning := reservation.prepare(self._guess.input_tokens, fields)) and self.notice:
+            self.notice("budget", warning)
+        opening = Charge.of(self._guess, reservation.rates(self._guess), estimated=True)
         journal.announce(GenerationStarted(model.name, self.purpose))
-        events = journal.commit()
+        events = journal.commit(once=lambda connection: self._open(connection, opening))
+        if reservation.refusal:
+            yield from (event for event in events if not isinstance(event, GenerationStarted))
+            raise reservation.refusal
 
         inbox: queue.SimpleQueue[bytes | Ended | None] = queue.SimpleQueue()
         reader, line = model.reader(sent.options.stop or ()), Line(inbox.put)
@@ -163,6 +172,9 @@ class MeteredCall:
 
     def _open(self, connection: Connection, opening: Charge) -> None:
         journal, request, dialect = self.journal, self.request, self.model.dialect
+        if not self._reservation.take(connection):
+            keep_blobs(connection, self.provenance.blobs)  # The run names its version.
+            return
         tools = self.provenance.tools_checksum if request.tools else checksum([])
         instructions = checksum(request.instructions)
         if self.files:  # They may have brought tools that are not in the plan.
@@ -184,6 +196,7 @@ class MeteredCall:
             "agent": journal.agent,
             "version": self.provenance.version,
             "tool": journal.caller and journal.caller.name,
+            "reserved_nano": self._reservation.reserved,
         }
         ledger_id = insert_row(connection, LedgerEntry, call | entry | opening.columns())
         generation = {
@@ -222,7 +235,7 @@ class MeteredCall:
         elif usage is None or ((error or self.stopped) and not reply.finish_reason):
             # Some providers count as they go, so what they last said may be behind the text.
             usage, estimated = _with_output_estimated(usage or self._guess, reply), True
-        rates = self.model.rates(usage, self._at, reply)
+        rates = self._reservation.rates(usage, reply)
         return Charge.of(usage, rates, estimated=estimated, reported=reply.reported_cost)
 
     def _settle(self, *, billable: bool) -> None:
@@ -258,13 +271,16 @@ class MeteredCall:
         }
 
         def write(connection: Connection) -> None:
+            if not self.ids:  # Its chat was deleted first, so it was neither opened nor sent.
+                return
             entry = ending | charge.columns() | {"first_token_ms": first}
             update_row(connection, LedgerEntry, self.ids["ledger"], entry)
             update_row(connection, journal.generation_model, self.ids["generation"], generation)
             update_row(connection, Span, self.ids["span"], span)
             refresh_totals(connection, journal.run_id, journal.turn_id)
 
-        journal.later(write, always=True)
+        if self.ids:  # It has no rows if its run was deleted or given up before it began.
+            journal.later(write, always=True)
         self.finished = GenerationFinished(
             self.model.name, self.purpose, reply, charge.usage, charge.cost, ending["duration_ms"]
         )

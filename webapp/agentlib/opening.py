@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from decimal import Decimal
 
 from pydantic import BaseModel
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, Connection, bindparam, select
 from sqlalchemy.exc import IntegrityError
 
 from webapp.agentlib.base import AgentBase
@@ -18,7 +18,7 @@ from webapp.agentlib.running import running_call
 from webapp.agentlib.stopping import StopSignal
 from webapp.agentlib.tool_calls import close_approval_span
 from webapp.providers.exchange import Json, Options
-from webapp.storage import AgentGeneration, AgentRun, Approval, User
+from webapp.storage import AgentGeneration, AgentRun, Approval, User, statements
 from webapp.storage.base import record_key
 from webapp.storage.columns import now, to_dollars
 from webapp.storage.contexts import title_from
@@ -29,6 +29,7 @@ from webapp.storage.statements import insert_row, update_row
 
 MAX_NESTING = 8
 _runs = AgentRun.__table__
+_UNFINISHED = select(_runs.c.id).filter_by(context_id=bindparam("chat"), finished_at=None)
 _CHAT_IS_BUSY = "Another turn is running or waiting for approval in this chat."
 
 
@@ -81,7 +82,7 @@ def open_new(agent: AgentBase, plan: Plan, journal: Journal, columns: Json) -> O
     if (runnable := getattr(agent, "runnable", None)) is not None:
         columns["runnable_type"], columns["runnable_id"] = record_key(runnable)
 
-    if context and columns["in_chat"] and context.message_count:
+    if context and columns["in_chat"] and context.message_count and _is_held(context.id):
         interrupt_lapsed_runs(context_id=context.id)  # A script has no server to do it.
 
     def create(connection: Connection) -> None:
@@ -94,6 +95,11 @@ def open_new(agent: AgentBase, plan: Plan, journal: Journal, columns: Json) -> O
 
     journal.opening = create
     return Opening([*plan.history, *_question(plan.message, journal)])
+
+
+def _is_held(chat_id: int) -> bool:
+    with database().read() as connection:
+        return bool(statements.run(connection, _UNFINISHED, {"chat": chat_id}))
 
 
 def open_queued(plan: Plan, journal: Journal, run: AgentRun, columns: Json) -> Opening:

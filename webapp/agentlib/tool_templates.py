@@ -34,12 +34,14 @@ def tools_folder(root: Path, agent_name: str) -> Path:
     return root / "templates" / "agents" / snake_case(agent_name) / "tools"
 
 
-def _folders(cls: type, declared_on: type) -> Iterator[Path]:
+def _folders(cls: type, declared_on: type, *, borrow: bool = True) -> Iterator[Path]:
     """A subclass's templates come before those that it inherits, and a user's before ours."""
     for owner in cls.__mro__[: cls.__mro__.index(declared_on) + 1]:
         source = getattr(sys.modules.get(owner.__module__), "__file__", None)
         beside = [Path(source).parent] if source else []
-        for root in dict.fromkeys([environment.settings.agents, *beside, ASSETS]):
+        # A class that only shares a built-in agent's name gets its templates by asking for them.
+        package = [ASSETS] if borrow or owner.__module__.startswith("webapp.") else []
+        for root in dict.fromkeys([environment.settings.agents, *beside, *package]):
             for name in dict.fromkeys([owner.__name__, owner.__name__.removesuffix("Agent")]):
                 yield tools_folder(root, name)
 
@@ -47,7 +49,8 @@ def _folders(cls: type, declared_on: type) -> Iterator[Path]:
 def find_templates(cls: type, declared_on: type, names: tuple[str, ...]) -> list[Path]:
     """The named templates, or with no names, all that there are."""
     if not names:
-        paths = [p for folder in _folders(cls, declared_on) for p in folder.glob(f"*{SUFFIX}")]
+        folders = _folders(cls, declared_on, borrow=False)
+        paths = [path for folder in folders for path in folder.glob(f"*{SUFFIX}")]
         first = {path.name: path for path in reversed(paths)}
         return [first[name] for name in sorted(first)]
     found = []

@@ -125,4 +125,9 @@ class HasTools(AgentBase):
         return box
 
     def find_tool(self, schema: Json) -> Tool:
-        return self._toolbox().by_name.get(schema["name"]) or super().find_tool(schema)
+        name = schema["name"]
+        if tool := self._toolbox().by_name.get(name):
+            return tool
+        if self._notices and not hasattr(type(self), name):  # A source could not be reached.
+            raise DeclarationError(f"Nothing offers {name!r} now. {' '.join(self._notices)}")
+        return super().find_tool(schema)

@@ -4,7 +4,6 @@ from webapp.agentlib import configure
 from webapp.agentlib.environment import environment
 from webapp.agents.registry import Registry
 from webapp.storage.database import database
-from webapp.storage.migrate import create_custom_tables
 
 
 @click.command()
@@ -14,7 +13,6 @@ def command() -> None:
     settings = environment.settings
     settings.secret_key()
     registry = Registry(settings.agents)
-    create_custom_tables(database())
     click.echo(f"Database: {database().engine.url}")
     click.echo(f"Agents: {', '.join(registry.agents)}. Add your own in {settings.agents}")
     if registry.problems:

@@ -7,7 +7,9 @@ from sqlalchemy import Connection, bindparam, select
 from sqlalchemy.orm import Mapped, mapped_column
 
 from webapp.storage.base import Base, insert_if_new
+from webapp.storage.cohorts import instructions_digest
 from webapp.storage.columns import Document
+from webapp.storage.statements import run
 
 
 class Blob(Base):
@@ -15,17 +17,22 @@ class Blob(Base):
     __table_args__ = {"info": {"built_in": True}}
 
     checksum: Mapped[str] = mapped_column(primary_key=True)
+    # Set for instructions, which are deleted with the last run that has the same digest.
+    instructions_digest: Mapped[str | None] = mapped_column(index=True)
     content: Mapped[Any] = mapped_column(Document)
 
 
 @functools.cache
 def _known() -> Any:
-    return select(Blob.checksum).where(Blob.checksum.in_(bindparam("wanted", expanding=True)))
+    return select(Blob.checksum).where(Blob.checksum == bindparam("wanted"))
 
 
 def keep_blobs(connection: Connection, blobs: dict[str, Any]) -> None:
-    known = set(connection.scalars(_known(), {"wanted": list(blobs)}))
-    if new := [{"checksum": key, "content": blobs[key]} for key in blobs.keys() - known]:
+    unknown = [key for key in blobs if not run(connection, _known(), {"wanted": key})]
+    if new := [{"checksum": key, "content": blobs[key]} for key in unknown]:
+        for row in new:
+            text = row["content"] if isinstance(row["content"], str) else None
+            row["instructions_digest"] = instructions_digest(text)
         connection.execute(insert_if_new(connection, Blob.__table__), new)
 
 

@@ -13,10 +13,11 @@ from sqlalchemy.orm import Mapped, mapped_column
 from webapp.storage.base import Json, Record, record_key
 from webapp.storage.columns import Document, now
 from webapp.storage.database import database
+from webapp.storage.erasure import erase_contexts
 from webapp.storage.generations import AgentGeneration, GenerationBase, GenerationQuery
 from webapp.storage.messages import AgentMessage, MessageBase, MessageQuery
 from webapp.storage.query import Query
-from webapp.storage.statements import insert_row, update_row
+from webapp.storage.statements import insert_row, run, update_row
 
 C = TypeVar("C", bound="ContextBase")
 TITLE_LENGTH = 80
@@ -110,10 +111,10 @@ class ContextBase(Record):
 
     def tip(self, connection: Connection, *, lock: bool = False) -> tuple[int | None, int]:
         """The leaf and the message count as they are now, whatever this record remembers."""
-        row = connection.execute(_tip(self.__table__, lock), {"id": self.id}).first()
-        if row is None:
+        rows = run(connection, _tip(self.__table__, lock), {"id": self.id})
+        if not rows:
             raise LookupError(f"Context {self.id} has been deleted.")
-        return row[0], row[1]
+        return rows[0][0], rows[0][1]
 
     def append(self, connection: Connection, rows: list[Json], **changes: Any) -> None:
         """Add messages to the active branch, or under the first one's own `parent_id`.
@@ -131,26 +132,7 @@ class ContextBase(Record):
 
     def delete(self) -> None:
         """With its turns, and the threads that agents started as their tools. The ledger stays."""
-        runs = self.metadata.tables["agent_runs"]
-        ours = (
-            runs.c.context_id == self.id
-            if self.is_built_in
-            else runs.c.custom_context == self.address
-        )
-        turns = select(runs.c.id).where(ours)
-        nested = select(runs.c.context_id).where(runs.c.turn_id.in_(turns))
-        for_one_call = AgentContext.__table__.delete().where(
-            AgentContext.id.in_(nested), AgentContext.for_one_call
-        )
-
-        def everything(connection: Connection) -> None:
-            connection.execute(for_one_call)
-            connection.execute(runs.delete().where(runs.c.id.in_(turns)))
-            for model in (self.message_model, self.generation_model):
-                connection.execute(model.__table__.delete().filter_by(context_id=self.id))
-            connection.execute(self.__table__.delete().filter_by(id=self.id))
-
-        database().write(everything)
+        database().write(lambda connection: erase_contexts(connection, type(self), [self.id]))
 
 
 class AgentContext(ContextBase):

@@ -10,7 +10,6 @@ from webapp.config import ASSETS, SettingsError
 from webapp.storage.base import create_custom_tables
 from webapp.storage.database import Database
 
-__all__ = ["SchemaError", "create_custom_tables", "migrate"]
 MIGRATIONS = ASSETS / "migrations"
 _ADVISORY_LOCK = 0x676C6173
 

@@ -22,12 +22,13 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import Mapped, mapped_column
 
-from webapp.storage import cohorts
+from webapp.storage import cohorts, statements
 from webapp.storage.approvals import close_open_steps
 from webapp.storage.base import Json, Record, record_key, slug_of
 from webapp.storage.columns import Document, Id, now, to_dollars
 from webapp.storage.contexts import AgentContext, ContextBase, context_at
 from webapp.storage.database import database
+from webapp.storage.erasure import erase_runs
 from webapp.storage.ledger import LedgerEntry
 from webapp.storage.query import Query
 from webapp.storage.spans import Span, event_detail
@@ -37,6 +38,8 @@ UNFINISHED = ("pending", "running", "waiting")
 FINISHED = ("complete", "failed", "cancelled", "interrupted")
 _HOLDS_ITS_CHAT = text("in_chat AND status != 'pending' AND finished_at IS NULL")
 _IS_CUSTOM = text("custom_context IS NOT NULL")
+TRIALS = ("replay", "judge")  # The purposes of runs that try an agent out.
+_HAS_SOURCE = text("source_id IS NOT NULL")
 _IS_UNFINISHED = text("finished_at IS NULL")
 
 
@@ -78,6 +81,11 @@ class AgentRun(Record):
         ForeignKey("agent_runs.id", ondelete="CASCADE"), index=True
     )
     parent_span_id: Mapped[int | None]
+    # As in the ledger: `reply`, `title`, `replay` or `judge`. Only `reply` is an agent's real
+    # traffic. A replay has the agent's slug, belongs to whoever asked for it, and has no context.
+    purpose: Mapped[str] = mapped_column(default="reply")
+    # The turn that a replay reruns, or the replay that a judge reads. A test case's has none.
+    source_id: Mapped[int | None] = mapped_column(ForeignKey("agent_runs.id", ondelete="CASCADE"))
     runnable_type: Mapped[str | None]
     runnable_id: Mapped[str | None]
     agent_name: Mapped[str]
@@ -85,8 +93,8 @@ class AgentRun(Record):
     action_name: Mapped[str]
     model: Mapped[str | None]
     trace_id: Mapped[str] = mapped_column(default=new_trace_id, index=True)
-    instructions_digest: Mapped[str | None]
-    version_digest: Mapped[str | None]
+    instructions_digest: Mapped[str | None] = mapped_column(index=True)
+    version_digest: Mapped[str | None] = mapped_column(index=True)
 
     status: Mapped[str] = mapped_column(default="pending")
     error_kind: Mapped[str | None]
@@ -127,6 +135,7 @@ class AgentRun(Record):
             Index(None, "created_at"),
             Index(None, "owner_id", "created_at"),
             Index(None, "owner_id", "client_id", unique=True),
+            Index(None, "source_id", sqlite_where=_HAS_SOURCE, postgresql_where=_HAS_SOURCE),
             Index(None, "custom_context", sqlite_where=_IS_CUSTOM, postgresql_where=_IS_CUSTOM),
             Index(
                 "ix_agent_runs_unfinished",
@@ -202,6 +211,9 @@ class AgentRun(Record):
         moved = database().write(write)
         self.reload()
         return moved
+
+    def delete(self) -> None:
+        database().write(lambda connection: erase_runs(connection, AgentRun.id == self.id))
 
     def transcript(self, connection: Connection) -> ContextBase | None:
         """The context that holds this run's messages."""
@@ -284,6 +296,6 @@ def _totals(nested: bool) -> Update:
 
 def refresh_totals(connection: Connection, run_id: int, turn_id: int) -> None:
     """Add up the ledger again for a run and, if it is nested, for its turn."""
-    connection.execute(_totals(False), {"run": turn_id, "turn": turn_id})
+    statements.run(connection, _totals(False), {"run": turn_id, "turn": turn_id})
     if run_id != turn_id:
-        connection.execute(_totals(True), {"run": run_id, "turn": turn_id})
+        statements.run(connection, _totals(True), {"run": run_id, "turn": turn_id})

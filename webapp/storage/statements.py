@@ -1,15 +1,72 @@
-"""Inserts and updates by id, built once: a turn runs dozens, and building one costs the most."""
+"""The statements that a turn runs by the dozen, compiled once and sent straight to the driver.
+
+SQLAlchemy still writes the SQL and converts the values. Its set-up for each execution takes several
+times as long as SQLite's work, and here it would be spent holding the write lock.
+"""
 
 import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Insert, Table, Update, bindparam
+from sqlalchemy import ClauseElement, Connection, Dialect, Insert, Table, Update, bindparam
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.sql.compiler import SQLCompiler
 
 from webapp.storage.base import Json, Record
+
+Convert = Callable[[Any], Any] | None
+
+
+class _Prepared(NamedTuple):
+    sql: str
+    positional: bool
+    # Each parameter's name, its conversion, and a function for its value when none is given.
+    parameters: list[tuple[str, Convert, Callable[[], Any]]]
+
+
+@functools.lru_cache(maxsize=512)
+def _prepare(statement: ClauseElement, names: tuple[str, ...], dialect: Dialect) -> _Prepared:
+    compiled = statement.compile(dialect=dialect, column_keys=list(names))
+    assert isinstance(compiled, SQLCompiler)
+    defaults: Json = {column.key: column.default for column in compiled.insert_prefetch}
+
+    def fallback(name: str) -> Callable[[], Any]:
+        if (default := defaults.get(name)) is None:
+            return lambda: compiled.binds[name].value
+        return functools.partial(default.arg, None) if default.is_callable else lambda: default.arg
+
+    parameters = [
+        (
+            name,
+            compiled.binds[name].type.dialect_impl(dialect).bind_processor(dialect),
+            fallback(name),
+        )
+        for name in compiled.positiontup or compiled.bind_names.values()
+    ]
+    return _Prepared(compiled.string, bool(compiled.positional), parameters)
+
+
+def run(connection: Connection, statement: ClauseElement, values: Json) -> list[Any]:
+    """Run a statement that is built once. Its rows, if any, are as the driver gives them."""
+    dialect = connection.dialect
+    sql, positional, parameters = _prepare(statement, tuple(values), dialect)
+    bound = []
+    for name, convert, fallback in parameters:
+        value = values[name] if name in values else fallback()
+        bound.append(convert(value) if convert else value)
+    cursor = connection.connection.cursor()
+    try:
+        names = (parameter[0] for parameter in parameters)
+        cursor.execute(sql, bound if positional else dict(zip(names, bound, strict=True)))
+        return list(cursor.fetchall()) if cursor.description else []
+    except dialect.loaded_dbapi.Error as error:
+        base = dialect.loaded_dbapi.Error
+        raise DBAPIError.instance(sql, None, error, base, True, dialect=dialect) from error
 
 
 @functools.cache
 def _insert(table: Table) -> Insert:
-    return table.insert()
+    return table.insert().returning(table.c.id)
 
 
 @functools.cache
@@ -18,10 +75,8 @@ def _update(table: Table) -> Update:
 
 
 def insert_row(connection: Connection, model: type[Record], values: Json) -> int:
-    key = connection.execute(_insert(model.__table__), values).inserted_primary_key
-    assert key is not None
-    return int(key[0])
+    return int(run(connection, _insert(model.__table__), values)[0][0])
 
 
 def update_row(connection: Connection, model: type[Record], row_id: int, values: Json) -> None:
-    connection.execute(_update(model.__table__), {**values, "row_id": row_id})
+    run(connection, _update(model.__table__), {**values, "row_id": row_id})
