@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Self
 
-from sqlalchemy import ForeignKey
+from sqlalchemy import ForeignKey, text
 from sqlalchemy.orm import Mapped, mapped_column
 
 from webapp.providers.text import clean
@@ -12,6 +12,7 @@ from webapp.storage.columns import Document
 from webapp.storage.query import Query
 
 EVENT_DETAIL_BYTES = 1200
+IS_TOOL_CALL = text("kind = 'tool' AND NOT by_hand")
 
 
 def event_detail(text: str | None) -> str | None:

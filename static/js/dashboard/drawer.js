@@ -1,0 +1,91 @@
+// A row opens what it links to. A trace opens over the list, under its own URL.
+import { toast } from "../messages.js";
+import { request } from "../requests.js";
+
+const drawer = document.getElementById("drawer");
+const body = drawer?.querySelector(".scroller");
+const links = () => [...document.querySelectorAll("[data-trace]")];
+let current, listUrl;
+
+const neighbour = (step) => (current?.isConnected ? links()[links().indexOf(current) + step] : undefined);
+
+function mark(link) {
+  current?.closest("tr").removeAttribute("aria-current");
+  current = link;
+  link?.closest("tr").setAttribute("aria-current", "true");
+}
+
+async function open(link, { record = true } = {}) {
+  const url = link.dataset.trace;
+  mark(link);
+  let html;
+  try {
+    ({ html } = await request(url));
+  } catch (error) {
+    if (drawer.hidden) mark();
+    return toast(error.message);
+  }
+  if (current !== link) return;
+  if (record && drawer.hidden) {
+    listUrl = location.href;
+    history.replaceState(null, ""); // Or HTMX would load the list again on the way back.
+    history.pushState({ row: link.closest("tr").id }, "", url);
+  } else if (record) {
+    history.replaceState({ row: link.closest("tr").id }, "", url);
+  }
+  body.innerHTML = html;
+  body.scrollTop = 0;
+  drawer.hidden = false;
+  drawer.querySelector("[data-whole]").href = url;
+  const focused = document.activeElement;
+  for (const button of drawer.querySelectorAll("[data-step]")) button.disabled = !neighbour(+button.dataset.step);
+  if (!drawer.contains(focused) || focused.disabled) drawer.focus();
+  link.closest("tr").scrollIntoView({ block: "nearest" });
+}
+
+function hide() {
+  if (drawer.contains(document.activeElement)) current?.focus({ preventScroll: true });
+  drawer.hidden = true;
+  body.replaceChildren();
+  mark();
+}
+
+function step(by) {
+  if (neighbour(by)) open(neighbour(by));
+}
+
+document.addEventListener("click", (event) => {
+  const { target } = event;
+  if (event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
+  if (target.closest("[data-close]")) return history.back();
+  if (target.closest("[data-step]")) return step(+target.closest("[data-step]").dataset.step);
+  const link = target.closest("a");
+  if (link?.dataset.trace) {
+    event.preventDefault();
+    open(link);
+  } else if (!link && getSelection().isCollapsed) {
+    target.closest(".rows tbody tr")?.querySelector(".main-cell a").click();
+  }
+});
+
+if (drawer) {
+  document.addEventListener("keydown", ({ key, target, ctrlKey, metaKey, altKey }) => {
+    if (drawer.hidden || ctrlKey || metaKey || altKey || target.matches("input, select, textarea")) return;
+    if (key === "Escape") history.back();
+    if (key === "j" || key === "k") step(key === "j" ? 1 : -1);
+  });
+
+  addEventListener("popstate", ({ state }) => {
+    if (state?.htmx) return;
+    const link = state?.row && document.getElementById(state.row)?.querySelector("[data-trace]");
+    if (link && listUrl) open(link, { record: false });
+    else if (location.href === listUrl) hide();
+    else if (!location.hash) location.reload();
+  });
+
+  document.getElementById("filters").addEventListener("htmx:beforeRequest", () => {
+    if (!drawer.hidden) history.replaceState(null, "", listUrl);
+    listUrl = undefined;
+    hide();
+  });
+}

@@ -1,0 +1,4 @@
+import "./charts.js";
+import "./drawer.js";
+import "./filters.js";
+import "./live.js";

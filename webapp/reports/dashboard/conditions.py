@@ -1,0 +1,127 @@
+"""Filters as SQL, for each table. The text filter is added by whoever runs the query."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from sqlalchemy import BigInteger, ColumnElement, and_, literal_column, or_, select, type_coerce
+
+from webapp.reports.dashboard.filters import NONE, Filters
+from webapp.reports.dashboard.periods import Period
+from webapp.reports.dashboard.text import runs_using, turns_of
+from webapp.storage import AgentContext, AgentRun, LedgerEntry, Span, User
+from webapp.storage.spans import IS_TOOL_CALL
+
+Column = ColumnElement[Any]
+Conditions = list[Any]
+ledger, runs = LedgerEntry.__table__.c, AgentRun.__table__.c
+spans, contexts = Span.__table__.c, AgentContext.__table__.c
+FAILURES = ("failed", "interrupted")
+# What a turn's status is called in the ledger, and in a span.
+_IN_LEDGER = {"running": "pending"}
+_IN_SPANS = {"complete": ["done"], "failed": ["error"], "cancelled": ["cancelled", "denied"]}
+_IN_SPANS["running"] = ["started"]
+
+
+def as_number(column: Column) -> Column:
+    """A time as the microseconds that are stored."""
+    return type_coerce(column, BigInteger)
+
+
+def unindexed(column: Column) -> Column:
+    """The same value, which keeps the planner from an index that is not the one we mean."""
+    return type_coerce(as_number(column) + literal_column("0"), column.type)
+
+
+MICROSECONDS_TAKEN = as_number(runs.finished_at) - as_number(runs.started_at)
+
+
+def visible(viewer: User, owner: Column) -> Conditions:
+    return [] if viewer.is_admin else [owner == viewer.id]
+
+
+def within(period: Period, time: Column) -> Conditions:
+    found = [time >= period.start] if period.start else []
+    return [*found, time < period.end] if period.end else found
+
+
+def _equal(*pairs: tuple[Column, object]) -> Conditions:
+    return [
+        column.is_(None) if value == NONE else column == value
+        for column, value in pairs
+        if value is not None
+    ]
+
+
+def _whose(filters: Filters, table: Any) -> Conditions:
+    chosen = _equal((table.owner_id, filters.owner), (table.agent, filters.agent))
+    return visible(filters.viewer, table.owner_id) + chosen
+
+
+def of_generations(filters: Filters) -> Conditions:
+    """All but the period. A model is named with its provider or without."""
+    found = _whose(filters, ledger) + _equal(
+        (ledger.tool, filters.tool),
+        (ledger.cost_source, filters.source),
+        (ledger.context_id, filters.context),
+    )
+    if name := filters.model:
+        provider, _, model = name.partition("/")
+        found.append(
+            or_(ledger.model == name, and_(ledger.provider == provider, ledger.model == model))
+        )
+    if filters.statuses:
+        found.append(ledger.status.in_([_IN_LEDGER.get(s, s) for s in filters.statuses]))
+    return found
+
+
+def _ran_on(name: str | None) -> Conditions:
+    if name is None:
+        return []
+    return [or_(runs.model == name, runs.model.endswith(f"/{name}", autoescape=True))]
+
+
+def of_turns(filters: Filters) -> Conditions:
+    """All but the period. An agent's turns include those that it took as another's tool."""
+    found = _whose(filters, runs) + _ran_on(filters.model)
+    found += _equal(
+        (runs.context_id, filters.context),
+        (runs.error_kind, filters.cause),
+        (runs.rating, filters.rating),
+    )
+    if filters.agent is None:
+        found.append(unindexed(runs.turn_id).is_(None))
+    if filters.statuses:
+        found.append(runs.status.in_(filters.statuses))
+    if filters.tool:
+        used = runs_using(filters.tool)
+        found.append(runs.id.in_(used if filters.agent else turns_of(used)))
+    return found
+
+
+def of_calls(filters: Filters) -> Conditions:
+    """On spans, without the period. `of_callers` has the rest."""
+    found = [IS_TOOL_CALL, *_equal((spans.label, filters.tool))]
+    if filters.statuses:
+        found.append(spans.status.in_([w for s in filters.statuses for w in _IN_SPANS.get(s, ())]))
+    return [*found, spans.cached] if filters.cached else found
+
+
+def of_callers(filters: Filters) -> Conditions:
+    """On the runs that called a tool."""
+    return _whose(filters, runs) + _ran_on(filters.model)
+
+
+def of_contexts(filters: Filters) -> Conditions:
+    """Those in use during the period, which have a turn of the model and the status."""
+    found = [~contexts.for_one_call, *_whose(filters, contexts)]
+    if filters.period.start:
+        found.append(contexts.updated_at >= filters.period.start)
+    if filters.period.end:
+        found.append(contexts.created_at < filters.period.end)
+    turn = _ran_on(filters.model)
+    if filters.statuses:
+        turn.append(runs.status.in_(filters.statuses))
+    if turn:
+        found.append(select(runs.id).where(runs.context_id == contexts.id, *turn).exists())
+    return found

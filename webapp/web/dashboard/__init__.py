@@ -1,0 +1,1 @@
+"""The dashboard's pages. They find, and draw, what `webapp.reports.dashboard` works out."""

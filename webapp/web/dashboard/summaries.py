@@ -1,0 +1,101 @@
+"""The overview and the costs."""
+
+from flask import Response
+
+from webapp.reports.dashboard import activity, spending
+from webapp.reports.dashboard.periods import FilterError
+from webapp.reports.dashboard.scope import looking_at
+from webapp.reports.dashboard.spending import DIMENSIONS, Dimension, Spend
+from webapp.storage.columns import to_dollars
+from webapp.web.dashboard import charts
+from webapp.web.dashboard.lists import dollars
+from webapp.web.dashboard.page import Here, bp, export
+
+_SHOWN_ROWS = 8
+_SPEND = ("cost_usd", "estimated_usd", "generation_count", "unpriced_count", "estimated_count")
+_TOKENS = [f"{k}_tokens" for k in ("input", "cached", "cache_write", "output", "reasoning")]
+
+
+@bp.get("/overview")
+def overview() -> str:
+    here = Here(default_range="30d")
+    before = here.filters.period.before(here.filters.now)
+    with looking_at(here.filters) as scope:
+        timeline = scope.timeline()
+        spent = spending.over_time(scope, timeline, None)
+        turns, each = activity.turns_over_time(scope, timeline)
+        found = {
+            "spent_before": before and spending.spent(scope, before),
+            "turns_before": before and activity.turns_during(scope, before),
+            "running": activity.running_now(scope),
+            "costliest": activity.costliest_chats(scope),
+            "failures": activity.failures(scope),
+        }
+    return here.render(
+        "overview",
+        before=before,
+        spent=spending.added(spend for bar in spent for spend in bar.values()),
+        turns=turns,
+        charts=[
+            charts.spend_chart(here, timeline, spent),
+            charts.turns_chart(here, timeline, each),
+            charts.latency_chart(here, timeline, each, whole=False),
+            charts.latency_chart(here, timeline, each, whole=True),
+        ],
+        max_running=activity.MAX_RUNNING,
+        **found,
+    )
+
+
+@bp.get("/overview/running")
+def running() -> str:
+    here = Here()
+    with looking_at(here.filters) as scope:
+        turns = activity.running_now(scope)
+    return here.render("_running", running=turns, max_running=activity.MAX_RUNNING)
+
+
+def _dimension(here: Here) -> Dimension:
+    by = here.query.get("by", "model")
+    if by not in DIMENSIONS:
+        raise FilterError(f"“by” must be one of {', '.join(DIMENSIONS)}.")
+    return by
+
+
+@bp.get("/costs")
+def costs() -> str:
+    here = Here("by", "all")
+    by = _dimension(here)
+    with looking_at(here.filters) as scope:
+        found, timeline = spending.breakdown(scope), scope.timeline()
+        spent, projection = spending.over_time(scope, timeline, by), spending.projection(scope)
+    return here.render(
+        "costs",
+        by=by,
+        found=found,
+        chart=charts.spend_chart(here, timeline, spent, by, list(found.by[by])),
+        projection=projection,
+        shown=_SHOWN_ROWS,
+        summed=spending.Totals.of,
+    )
+
+
+def _figures(spend: Spend) -> list[object]:
+    counts = [spend.generation_count, spend.unpriced_count, spend.estimated_count]
+    return [dollars(spend), to_dollars(spend.estimated_nano), *counts]
+
+
+@bp.get("/costs.csv")
+def costs_csv() -> Response:
+    """By the dimension in `by` or, without one, over time."""
+    here = Here("by")
+    with looking_at(here.filters) as scope:
+        if "by" in here.query:
+            parts = spending.breakdown(scope).by[by := _dimension(here)]
+            rows = [[k, *_figures(t), *(getattr(t, n) for n in _TOKENS)] for k, t in parts.items()]
+            return export(f"costs by {by}", [by, *_SPEND, *_TOKENS], rows)
+        timeline = scope.timeline()
+        spent = spending.over_time(scope, timeline, None)
+    edges = [here.local(edge).isoformat() for edge in timeline.edges]
+    rows = [[*edges[n : n + 2], *_figures(bar.get("", Spend()))] for n, bar in enumerate(spent)]
+    return export(f"costs by {timeline.unit}", ["start", "end", *_SPEND], rows)
