@@ -11,6 +11,12 @@ INTEGER = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 def upgrade() -> None:
     op.create_table(
+        "admin_settings",
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("value", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("key", name="pk_admin_settings"),
+    )
+    op.create_table(
         "agent_memories",
         sa.Column("id", INTEGER, nullable=False),
         sa.Column("created_at", sa.BigInteger(), nullable=False),
@@ -44,8 +50,21 @@ def upgrade() -> None:
     op.create_table(
         "blobs",
         sa.Column("checksum", sa.Text(), nullable=False),
+        sa.Column("instructions_digest", sa.Text()),
         sa.Column("content", sa.JSON(), nullable=False),
         sa.PrimaryKeyConstraint("checksum", name="pk_blobs"),
+    )
+    op.create_index("ix_blobs_instructions_digest", "blobs", ["instructions_digest"])
+    op.create_table(
+        "budget_tallies",
+        sa.Column("meter", sa.Text(), nullable=False),
+        sa.Column("starts", sa.BigInteger(), nullable=False),
+        sa.Column("ends", sa.BigInteger(), nullable=False),
+        sa.Column("revision", INTEGER, nullable=False),
+        sa.Column("through_id", INTEGER, nullable=False),
+        sa.Column("settled", INTEGER, nullable=False),
+        sa.Column("open_ids", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("meter", name="pk_budget_tallies"),
     )
     op.create_table(
         "users",
@@ -139,6 +158,20 @@ def upgrade() -> None:
     )
     op.create_index("ix_agent_memory_entries_memory_id", "agent_memory_entries", ["memory_id"])
     op.create_table(
+        "eval_sets",
+        sa.Column("id", INTEGER, nullable=False),
+        sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.Column("owner_id", INTEGER),
+        sa.Column("agent", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["owner_id"], ["users.id"], name="fk_eval_sets_owner_id", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_eval_sets"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("ix_eval_sets_owner_id", "eval_sets", ["owner_id"])
+    op.create_table(
         "identities",
         sa.Column("id", INTEGER, nullable=False),
         sa.Column("created_at", sa.BigInteger(), nullable=False),
@@ -189,6 +222,8 @@ def upgrade() -> None:
         sa.Column("first_token_ms", INTEGER),
         sa.Column("cost_nano", INTEGER),
         sa.Column("cost_source", sa.Text(), nullable=False),
+        sa.Column("usage_estimated", sa.Boolean(), nullable=False),
+        sa.Column("reserved_nano", INTEGER),
         sa.Column("input_rate", sa.Text()),
         sa.Column("cached_rate", sa.Text()),
         sa.Column("cache_write_rate", sa.Text()),
@@ -207,6 +242,13 @@ def upgrade() -> None:
     op.create_index("ix_ledger_context_id", "ledger", ["context_id"])
     op.create_index("ix_ledger_created_at", "ledger", ["created_at"])
     op.create_index("ix_ledger_owner_id_created_at", "ledger", ["owner_id", "created_at"])
+    op.create_index(
+        "ix_ledger_pending",
+        "ledger",
+        ["id"],
+        sqlite_where=sa.text("status = 'pending'"),
+        postgresql_where=sa.text("status = 'pending'"),
+    )
     op.create_index("ix_ledger_turn_id", "ledger", ["turn_id"])
     op.create_table(
         "sign_ins",
@@ -267,6 +309,8 @@ def upgrade() -> None:
         sa.Column("in_chat", sa.Boolean(), nullable=False),
         sa.Column("turn_id", INTEGER),
         sa.Column("parent_span_id", INTEGER),
+        sa.Column("purpose", sa.Text(), nullable=False),
+        sa.Column("source_id", INTEGER),
         sa.Column("runnable_type", sa.Text()),
         sa.Column("runnable_id", sa.Text()),
         sa.Column("agent_name", sa.Text(), nullable=False),
@@ -314,6 +358,9 @@ def upgrade() -> None:
             ["owner_id"], ["users.id"], name="fk_agent_runs_owner_id", ondelete="CASCADE"
         ),
         sa.ForeignKeyConstraint(
+            ["source_id"], ["agent_runs.id"], name="fk_agent_runs_source_id", ondelete="CASCADE"
+        ),
+        sa.ForeignKeyConstraint(
             ["turn_id"], ["agent_runs.id"], name="fk_agent_runs_turn_id", ondelete="CASCADE"
         ),
         sa.PrimaryKeyConstraint("id", name="pk_agent_runs"),
@@ -328,6 +375,7 @@ def upgrade() -> None:
         sqlite_where=sa.text("custom_context IS NOT NULL"),
         postgresql_where=sa.text("custom_context IS NOT NULL"),
     )
+    op.create_index("ix_agent_runs_instructions_digest", "agent_runs", ["instructions_digest"])
     op.create_index(
         "ix_agent_runs_one_per_chat",
         "agent_runs",
@@ -340,6 +388,13 @@ def upgrade() -> None:
         "ix_agent_runs_owner_id_client_id", "agent_runs", ["owner_id", "client_id"], unique=True
     )
     op.create_index("ix_agent_runs_owner_id_created_at", "agent_runs", ["owner_id", "created_at"])
+    op.create_index(
+        "ix_agent_runs_source_id",
+        "agent_runs",
+        ["source_id"],
+        sqlite_where=sa.text("source_id IS NOT NULL"),
+        postgresql_where=sa.text("source_id IS NOT NULL"),
+    )
     op.create_index("ix_agent_runs_trace_id", "agent_runs", ["trace_id"])
     op.create_index("ix_agent_runs_turn_id", "agent_runs", ["turn_id"])
     op.create_index(
@@ -349,6 +404,7 @@ def upgrade() -> None:
         sqlite_where=sa.text("finished_at IS NULL"),
         postgresql_where=sa.text("finished_at IS NULL"),
     )
+    op.create_index("ix_agent_runs_version_digest", "agent_runs", ["version_digest"])
     op.create_table(
         "attachments",
         sa.Column("id", INTEGER, nullable=False),
@@ -401,6 +457,34 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_index("ix_chat_shares_context_id", "chat_shares", ["context_id"])
+    op.create_table(
+        "eval_runs",
+        sa.Column("id", INTEGER, nullable=False),
+        sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.Column("set_id", INTEGER, nullable=False),
+        sa.Column("owner_id", INTEGER),
+        sa.Column("version", sa.Text(), nullable=False),
+        sa.Column("label", sa.Text(), nullable=False),
+        sa.Column("model", sa.Text(), nullable=False),
+        sa.Column("judge_model", sa.Text(), nullable=False),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("stop_requested", sa.Boolean(), nullable=False),
+        sa.Column("lease_expires_at", sa.BigInteger()),
+        sa.Column("finished_at", sa.BigInteger()),
+        sa.Column("error", sa.Text()),
+        sa.Column("candidate", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["owner_id"], ["users.id"], name="fk_eval_runs_owner_id", ondelete="CASCADE"
+        ),
+        sa.ForeignKeyConstraint(
+            ["set_id"], ["eval_sets.id"], name="fk_eval_runs_set_id", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_eval_runs"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("ix_eval_runs_lease_expires_at", "eval_runs", ["lease_expires_at"])
+    op.create_index("ix_eval_runs_owner_id", "eval_runs", ["owner_id"])
+    op.create_index("ix_eval_runs_set_id", "eval_runs", ["set_id"])
     op.create_table(
         "agent_generations",
         sa.Column("id", INTEGER, nullable=False),
@@ -467,6 +551,42 @@ def upgrade() -> None:
     )
     op.create_index("ix_approvals_run_id", "approvals", ["run_id"])
     op.create_table(
+        "eval_cases",
+        sa.Column("id", INTEGER, nullable=False),
+        sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.Column("set_id", INTEGER, nullable=False),
+        sa.Column("source_id", INTEGER),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("known_failure", sa.Boolean(), nullable=False),
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("size", INTEGER, nullable=False),
+        sa.Column("checks", sa.JSON(), nullable=False),
+        sa.Column("recording", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["set_id"], ["eval_sets.id"], name="fk_eval_cases_set_id", ondelete="CASCADE"
+        ),
+        sa.ForeignKeyConstraint(
+            ["source_id"], ["agent_runs.id"], name="fk_eval_cases_source_id", ondelete="SET NULL"
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_eval_cases"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("ix_eval_cases_set_id", "eval_cases", ["set_id"])
+    op.create_index("ix_eval_cases_source_id", "eval_cases", ["source_id"])
+    op.create_table(
+        "replays",
+        sa.Column("id", INTEGER, nullable=False),
+        sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.Column("run_id", INTEGER, nullable=False),
+        sa.Column("candidate", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["run_id"], ["agent_runs.id"], name="fk_replays_run_id", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_replays"),
+        sa.UniqueConstraint("run_id", name="uq_replays_run_id"),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
         "spans",
         sa.Column("id", INTEGER, nullable=False),
         sa.Column("created_at", sa.BigInteger(), nullable=False),
@@ -504,3 +624,44 @@ def upgrade() -> None:
     )
     op.create_index("ix_tool_cache_expires_at", "tool_cache", ["expires_at"])
     op.create_index("ix_tool_cache_run_id", "tool_cache", ["run_id"])
+    op.create_table(
+        "eval_results",
+        sa.Column("id", INTEGER, nullable=False),
+        sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.Column("eval_run_id", INTEGER, nullable=False),
+        sa.Column("case_id", INTEGER, nullable=False),
+        sa.Column("run_id", INTEGER),
+        sa.Column("case_digest", sa.Text(), nullable=False),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("divergences", INTEGER, nullable=False),
+        sa.Column("cost_nano", INTEGER, nullable=False),
+        sa.Column("generation_count", INTEGER, nullable=False),
+        sa.Column("unpriced_count", INTEGER, nullable=False),
+        sa.Column("estimated_count", INTEGER, nullable=False),
+        sa.Column("problem", sa.Text()),
+        sa.Column("instructions", sa.Text()),
+        sa.Column("verdicts", sa.JSON()),
+        sa.Column("outcome", sa.JSON()),
+        sa.ForeignKeyConstraint(
+            ["case_id"], ["eval_cases.id"], name="fk_eval_results_case_id", ondelete="CASCADE"
+        ),
+        sa.ForeignKeyConstraint(
+            ["eval_run_id"],
+            ["eval_runs.id"],
+            name="fk_eval_results_eval_run_id",
+            ondelete="CASCADE",
+        ),
+        sa.ForeignKeyConstraint(
+            ["run_id"], ["agent_runs.id"], name="fk_eval_results_run_id", ondelete="SET NULL"
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_eval_results"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("ix_eval_results_case_id", "eval_results", ["case_id"])
+    op.create_index(
+        "ix_eval_results_eval_run_id_case_id",
+        "eval_results",
+        ["eval_run_id", "case_id"],
+        unique=True,
+    )
+    op.create_index("ix_eval_results_run_id", "eval_results", ["run_id"])

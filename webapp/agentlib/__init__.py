@@ -7,6 +7,7 @@ from webapp.agentlib.chat import ChatAgent
 from webapp.agentlib.context import HasContext, has_context
 from webapp.agentlib.environment import configure
 from webapp.agentlib.errors import (
+    BudgetError,
     CostLimitError,
     DeclarationError,
     EmptyReplyError,
@@ -78,6 +79,7 @@ __all__ = [
     "ApplicationAgent",
     "Approval",
     "BadKeyError",
+    "BudgetError",
     "CacheStore",
     "ChatAgent",
     "Context",

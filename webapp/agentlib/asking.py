@@ -68,6 +68,7 @@ class Asker:
 
     def _new_call(self, model: Model, request: Request, **options: Any) -> MeteredCall:
         options.setdefault("purpose", self.purpose)
+        options["notice"] = self._notice
         return MeteredCall(self._journal, self._provenance, model, request, self._policy, **options)
 
     def _ready(self, name: str) -> Generator[Event, None, Model]:

@@ -19,6 +19,16 @@ class CostLimitError(TurnError):
     kind = "max_cost"
 
 
+class BudgetError(TurnError):
+    """A budget has no room for the call, which was not made."""
+
+    kind = "budget"
+
+
+class UnpricedModelError(BudgetError):
+    kind = "unpriced"
+
+
 class EmptyReplyError(TurnError):
     kind = "empty"
 

@@ -6,6 +6,7 @@ from datetime import datetime
 from sqlalchemy import Connection, select
 
 from webapp.agentlib.heartbeat import heartbeat
+from webapp.agentlib.journal import LEASE
 from webapp.providers.exchange import Json, Usage
 from webapp.providers.text import estimate_tokens
 from webapp.storage import (
@@ -18,7 +19,7 @@ from webapp.storage import (
 from webapp.storage.approvals import close_open_steps
 from webapp.storage.columns import now
 from webapp.storage.database import database
-from webapp.storage.ledger import Charge
+from webapp.storage.ledger import IS_PENDING, Charge
 from webapp.storage.runs import refresh_totals
 from webapp.storage.statements import update_row
 
@@ -82,6 +83,23 @@ def _settle_as_estimate(
     generation = generations.__table__.update().filter_by(run_id=entry.run_id, ledger_id=entry.id)
     connection.execute(generation, {"status": "interrupted", "content": text, **asdict(usage)})
     refresh_totals(connection, entry.run_id, entry.turn_id)
+
+
+def settle_orphans() -> None:
+    """Settle calls whose process died after their chat was deleted, which left no run to end."""
+    at_work = select(AgentRun.id).filter_by(id=LedgerEntry.run_id, finished_at=None)
+    pending = select(LedgerEntry.id).where(IS_PENDING)
+    orphans = LedgerEntry.select().where(LedgerEntry.id.in_(pending), ~at_work.exists())
+    orphans = orphans.where(LedgerEntry.created_at <= now() - LEASE)
+
+    def write(connection: Connection) -> None:
+        with database().session(connection) as session:
+            entries = list(session.scalars(orphans.statement.with_for_update()))
+        for entry in entries:
+            _settle_as_estimate(connection, entry, {}, AgentGeneration)
+
+    if orphans.first():
+        database().write(write)
 
 
 def interrupt_lapsed_runs(**where: object) -> list[AgentRun]:

@@ -1,10 +1,10 @@
 """Numbers as people read them. Every page uses these, so a figure looks the same everywhere."""
 
 import json
-from decimal import ROUND_HALF_UP, Decimal
 from typing import Protocol
 
 from webapp.storage.columns import to_dollars
+from webapp.storage.money import money as money
 
 
 class Spending(Protocol):
@@ -18,18 +18,6 @@ class Spending(Protocol):
     def unpriced_count(self) -> int: ...
     @property
     def estimated_count(self) -> int: ...
-
-
-def money(nano: int | None) -> str:
-    """Cents from a dollar up, and four digits below that. No price is not the same as $0."""
-    if nano is None:
-        return "unknown"
-    if nano == 0:
-        return "$0"
-    dollars = to_dollars(nano)
-    places = 2 if abs(dollars) >= 1 else 3 - dollars.adjusted()
-    whole, _, part = f"{dollars.quantize(Decimal(10) ** -places, ROUND_HALF_UP):,f}".partition(".")
-    return f"${whole}.{part.rstrip('0'):0<2}"
 
 
 def exact_money(nano: int | None) -> str:

@@ -17,6 +17,7 @@ from webapp.providers.transport import load_sdk
 from webapp.rendering.templates import partials
 from webapp.runtime.announcer import Announcer
 from webapp.runtime.lock import take_serving_lock
+from webapp.runtime.retention import Sweeper
 from webapp.runtime.workers import Workers
 from webapp.storage import AgentRun
 from webapp.storage.columns import now
@@ -32,6 +33,7 @@ class Runtime:
     def __init__(self, settings: Settings, registry: Registry, announcer: Announcer) -> None:
         self.settings, self.registry, self.announcer = settings, registry, announcer
         self.workers = Workers(registry, announcer)
+        self.sweeper = Sweeper()
         self._lock: FileLock | None = None
         self._starting = threading.Lock()
         self._closed = threading.Event()
@@ -50,6 +52,7 @@ class Runtime:
             self._sweep()
             self._lock = lock
         threading.Thread(target=self._keep_house, name="housekeeping", daemon=True).start()
+        threading.Thread(target=self.sweeper.run, args=[self._closed], daemon=True).start()
         threading.Thread(target=self._purge_index, name="search-index", daemon=True).start()
 
     def drain(self, seconds: float) -> None:
@@ -62,6 +65,7 @@ class Runtime:
     def close(self) -> None:
         """A turn that is still running keeps its text, and reads as interrupted after a restart."""
         self._closed.set()
+        self.sweeper.wake()
         self.workers.accepting = False
         heartbeat.checkpoint(list(heartbeat.running().values()))
         environment.catalog.close()

@@ -1,6 +1,7 @@
 """Models, the database that holds them, and the ledger. Importing this registers every table."""
 
 from webapp.storage.account_links import AccountLink
+from webapp.storage.admin_settings import AdminSetting
 from webapp.storage.approvals import Approval
 from webapp.storage.attachments import Attachment
 from webapp.storage.audit import AuditEntry
@@ -8,6 +9,7 @@ from webapp.storage.base import Base, Record
 from webapp.storage.blobs import Blob
 from webapp.storage.cache_entries import CacheEntry
 from webapp.storage.contexts import AgentContext, ContextBase
+from webapp.storage.evals import EvalCase, EvalResult, EvalRun, EvalSet, Replay
 from webapp.storage.generations import AgentGeneration, GenerationBase, Reasonable
 from webapp.storage.identities import Identity
 from webapp.storage.import_reports import ImportReport
@@ -17,10 +19,12 @@ from webapp.storage.messages import AgentMessage, MessageBase
 from webapp.storage.runs import AgentRun
 from webapp.storage.shares import ChatShare
 from webapp.storage.spans import Span
+from webapp.storage.tallies import StoredTally
 from webapp.storage.users import SignIn, User
 
 __all__ = [
     "AccountLink",
+    "AdminSetting",
     "AgentContext",
     "AgentGeneration",
     "AgentMemory",
@@ -34,6 +38,10 @@ __all__ = [
     "CacheEntry",
     "ChatShare",
     "ContextBase",
+    "EvalCase",
+    "EvalResult",
+    "EvalRun",
+    "EvalSet",
     "GenerationBase",
     "Identity",
     "ImportReport",
@@ -42,7 +50,9 @@ __all__ = [
     "MessageBase",
     "Reasonable",
     "Record",
+    "Replay",
     "SignIn",
     "Span",
+    "StoredTally",
     "User",
 ]

@@ -42,7 +42,7 @@ def engine_options(url: str) -> dict[str, Any]:
 
 
 def _set_up_sqlite(connection: sqlite3.Connection, _: object) -> None:
-    for pragma in ("synchronous=FULL", "foreign_keys=ON", "secure_delete=FAST"):
+    for pragma in ("synchronous=FULL", "foreign_keys=ON", "secure_delete=ON"):
         connection.execute(f"PRAGMA {pragma}")
     connection.create_function("searchable", 1, searchable, deterministic=True)
 

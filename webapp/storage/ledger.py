@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from decimal import Decimal
 from typing import Any, Literal
 
-from sqlalchemy import ForeignKey, Index
+from sqlalchemy import ForeignKey, Index, text
 from sqlalchemy.orm import Mapped, mapped_column
 
 from webapp.providers.exchange import Usage
@@ -13,6 +13,12 @@ from webapp.storage.base import Json, Record
 from webapp.storage.columns import to_dollars, to_nano
 
 CostSource = Literal["reported", "computed", "estimated", "unknown"]
+# All that the dashboard groups or filters by. Few calls differ in these.
+KINDS_OF_CALL = (
+    *("owner_id", "agent", "provider", "model", "tool", "status", "cost_source"),
+    *("input_rate", "cached_rate", "cache_write_rate"),
+)
+IS_PENDING = text("status = 'pending'")
 
 
 class TokenColumns:
@@ -51,13 +57,15 @@ class LedgerEntry(TokenColumns, Record):
     version: Mapped[str | None]
     provider: Mapped[str]
     model: Mapped[str]
-    purpose: Mapped[str]  # `reply`, `summary` or `title`.
+    purpose: Mapped[str]  # `reply`, `summary`, `title`, `replay` or `judge`.
     tool: Mapped[str | None]  # The tool that made this call, in a nested agent.
     status: Mapped[str]  # `pending`, `complete`, `failed`, `cancelled` or `interrupted`.
     duration_ms: Mapped[int | None]
     first_token_ms: Mapped[int | None]
     cost_nano: Mapped[int | None]  # None when the model has no price.
     cost_source: Mapped[str]
+    usage_estimated: Mapped[bool] = mapped_column(default=False)  # Known even with no price.
+    reserved_nano: Mapped[int | None]  # What it held of its budgets while it was pending.
     input_rate: Mapped[Decimal | None]
     cached_rate: Mapped[Decimal | None]
     cache_write_rate: Mapped[Decimal | None]
@@ -69,6 +77,7 @@ class LedgerEntry(TokenColumns, Record):
             Index(None, "created_at"),
             Index(None, "owner_id", "created_at"),
             Index(None, "context_id"),
+            Index("ix_ledger_pending", "id", sqlite_where=IS_PENDING, postgresql_where=IS_PENDING),
         )
 
     @property
@@ -90,6 +99,7 @@ class Charge:
     rates: Rates | None
     cost: Decimal | None
     source: CostSource
+    estimated: bool = False
 
     @classmethod
     def of(
@@ -103,15 +113,16 @@ class Charge:
         if reported is not None:
             return cls(usage, rates, reported, "reported")
         if rates is None and usage.total_tokens:
-            return cls(usage, None, None, "unknown")
+            return cls(usage, None, None, "unknown", estimated)
         cost = rates.cost(usage) if rates else Decimal(0)
-        return cls(usage, rates, cost, "estimated" if estimated else "computed")
+        return cls(usage, rates, cost, "estimated" if estimated else "computed", estimated)
 
     def columns(self) -> Json:
         rates = self.rates
         return asdict(self.usage) | {
             "cost_nano": None if self.cost is None else to_nano(self.cost),
             "cost_source": self.source,
+            "usage_estimated": self.estimated,
             "input_rate": rates and rates.input,
             "cached_rate": rates and rates.cached,
             "cache_write_rate": rates and rates.cache_write,

@@ -117,24 +117,37 @@ CALCULATE = SampleTool(
 )
 FIND_ORDER = SampleTool(
     *("find_order", "number", "{order}", "Looking up order {order}..."),
-    *("{product}, shipped to {city} on {day}", "No order {order}.", 240, 0.05, 0.25),
+    *("{product}, shipped to {city} on {day}", "No order {order}."),
+    ms=240,
+    fails=0.05,
+    cached=0.25,
 )
 TRACK_PARCEL = SampleTool(
     *("track_parcel", "number", "{order}", "Tracking {order}..."),
-    *("Sorted in {city}", "The carrier answered with HTTP 503.", 1400, 0.22, 0.1),
+    *("Sorted in {city}", "The carrier answered with HTTP 503."),
+    ms=1400,
+    fails=0.22,
+    cached=0.1,
 )
 REFUND = SampleTool(
     *("refund", "order", "{order}", "Refunding order {order}..."),
-    *("Refunded ${n}", "The payment has not cleared.", 800),
+    *("Refunded ${n}", "The payment has not cleared."),
+    ms=800,
     approval=True,
 )
 RUN_QUERY = SampleTool(
     *("run_query", "sql", "SELECT city, sum({metric}) FROM sales GROUP BY city", "Querying..."),
-    *("{city}: {n}", "No such column: {metric}.", 650, 0.09, 0.15),
+    *("{city}: {n}", "No such column: {metric}."),
+    ms=650,
+    fails=0.09,
+    cached=0.15,
 )
 READ_PAGE = SampleTool(
     *("read_page", "url", "https://example.com/sample/{order}", "Reading example.com..."),
-    *("A report on {topic} in {city}.", "The page answered with HTTP 404.", 900, 0.08, 0.3),
+    *("A report on {topic} in {city}.", "The page answered with HTTP 404."),
+    ms=900,
+    fails=0.08,
+    cached=0.3,
 )
 
 
@@ -171,7 +184,8 @@ class Cast:
             uses_tools=0.8,
         )
         research = SampleTool(
-            *("research", "question", "{topic}", "Asking sample-research...", "", "", 0),
+            *("research", "question", "{topic}", "Asking sample-research...", "", ""),
+            ms=0,
             agent=researcher,
         )
         exact = "Answer from the sales database."

@@ -51,7 +51,7 @@ class Turn:
         self.tool: str | None = None
         agent = version.agent
         trace_id = stage.trace_prefix + stage.dice.randbytes(15).hex()
-        self.run = stage.tables.runs.add(
+        self.run: Json = stage.tables.runs.add(
             created_at=at,
             started_at=at,
             agent_name=agent.name,
@@ -178,6 +178,7 @@ class Turn:
             first_token_ms=wait if text else None,
             cost_nano=cost,
             cost_source=source,
+            usage_estimated=answered and not complete,
         )
         for total in (run, turn) if self.outer else (run,):
             total["input_tokens"] += usage.input_tokens

@@ -1,0 +1,75 @@
+"""Rates for models that the price list lacks, or that cost something else here."""
+
+from decimal import Decimal
+
+from flask import Blueprint, render_template, request, url_for
+from flask.typing import ResponseReturnValue
+
+from webapp.providers.catalog import qualified
+from webapp.providers.presets import LOCAL, PRESETS
+from webapp.providers.prices import Rates
+from webapp.reports.budgets import unpriced_models
+from webapp.runtime.queueing import Refused
+from webapp.storage.database import database
+from webapp.storage.own_prices import fill_in, own_prices, remove_price, set_price
+from webapp.web.access import require_admin
+from webapp.web.admin.typed import dollars
+from webapp.web.extensions import go_to
+
+bp = Blueprint("admin_prices", __name__, url_prefix="/admin/prices")
+MAX_RATE = 100_000
+MAX_NAME = 500
+
+
+@bp.before_request
+def _admins_only() -> None:
+    require_admin()
+
+
+def _typed_model() -> str:
+    provider, _, model = qualified(request.form.get("model", "").strip()).partition("/")
+    provider, model, known = provider.strip().lower(), model.strip(), [*PRESETS, LOCAL.name]
+    if provider not in known or not model or not model.isprintable():
+        raise Refused(f"Write the model as provider/model, with one of: {', '.join(known)}.")
+    if len(model) > MAX_NAME:
+        raise Refused(f"A model's name has at most {MAX_NAME} characters.")
+    return f"{provider}/{model}"
+
+
+def _rate(name: str) -> Decimal:
+    return dollars(name, f"The {name.replace('_', ' ')} rate", MAX_RATE, is_rate=True)
+
+
+@bp.get("")
+def index() -> str:
+    with database().read() as connection:
+        unpriced = unpriced_models(connection)
+    return render_template(
+        "admin/prices.html",
+        prices=own_prices(),
+        unpriced=unpriced,
+        chosen=request.args.get("model", ""),
+        filled=request.args.get("filled", type=int),
+    )
+
+
+@bp.post("")
+def save() -> ResponseReturnValue:
+    model = _typed_model()
+    given = [name for name in ("cached", "cache_write") if request.form.get(name, "").strip()]
+    set_price(model, Rates(**{name: _rate(name) for name in ("input", "output", *given)}))
+    return go_to(url_for(".index"))
+
+
+@bp.post("/delete")
+def delete() -> ResponseReturnValue:
+    remove_price(request.form.get("model", ""))
+    return go_to(url_for(".index"))
+
+
+@bp.post("/fill")
+def fill() -> ResponseReturnValue:
+    model = request.form.get("model", "")
+    if (rates := own_prices().get(model)) is None:
+        raise Refused("Set this model's price first.")
+    return go_to(url_for(".index", filled=fill_in(model, rates)))

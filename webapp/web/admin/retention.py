@@ -1,0 +1,36 @@
+"""How long chats are kept."""
+
+from flask import Blueprint, render_template, request, url_for
+from flask.typing import ResponseReturnValue
+
+from webapp.storage.retention import MAX_DAYS, age_limit, count_older_than, set_age_limit
+from webapp.web.access import require_admin
+from webapp.web.admin.typed import whole_number
+from webapp.web.extensions import go_to, runtime
+
+bp = Blueprint("admin_retention", __name__, url_prefix="/admin/retention")
+
+
+@bp.before_request
+def _admins_only() -> None:
+    require_admin()
+
+
+@bp.get("")
+def index() -> str:
+    days = age_limit()
+    due = count_older_than(days) if days else (0, 0)
+    return render_template("admin/retention.html", days=days, due=due, most=MAX_DAYS)
+
+
+@bp.post("")
+def save() -> ResponseReturnValue:
+    """A limit that would delete anything at once is shown for what it is, and asked for again."""
+    days = None
+    if request.form.get("days", "").strip():
+        days = whole_number("days", "The number of days", 1, MAX_DAYS)
+        if "confirm" not in request.form and any(due := count_older_than(days)):
+            return render_template("admin/retention.html", days=days, due=due, asking=True)
+    set_age_limit(days)
+    runtime().sweeper.wake()
+    return go_to(url_for(".index"))
