@@ -115,7 +115,8 @@ def _chained(listed: list[Any]) -> dict[str, _Message]:
 def _pieces(message: _Message, skipped: Skipped) -> Iterator[Piece]:
     text, files = message.content, len(message.files)
     if not isinstance(text, str):
-        text, files = _joined(text), files or sum(not part.text for part in text)
+        files = files or sum(not part.text for part in text)
+        text = _joined(text)
     skipped[FILES] += files
     if message.role == "user":
         yield Piece("user", text or ("(A file that was not imported.)" if files else ""))
