@@ -67,6 +67,20 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("meter", name="pk_budget_tallies"),
     )
     op.create_table(
+        "stored_agents",
+        sa.Column("id", INTEGER, nullable=False),
+        sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.Column("slug", sa.Text(), nullable=False),
+        sa.Column("draft", sa.Text(), nullable=False),
+        sa.Column("edition", INTEGER, nullable=False),
+        sa.Column("updated_at", sa.BigInteger(), nullable=False),
+        sa.Column("live", INTEGER),
+        sa.Column("people", sa.JSON()),
+        sa.PrimaryKeyConstraint("id", name="pk_stored_agents"),
+        sa.UniqueConstraint("slug", name="uq_stored_agents_slug"),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
         "users",
         sa.Column("id", INTEGER, nullable=False),
         sa.Column("created_at", sa.BigInteger(), nullable=False),
@@ -250,6 +264,23 @@ def upgrade() -> None:
         postgresql_where=sa.text("status = 'pending'"),
     )
     op.create_index("ix_ledger_turn_id", "ledger", ["turn_id"])
+    op.create_table(
+        "publications",
+        sa.Column("id", INTEGER, nullable=False),
+        sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.Column("agent_id", INTEGER, nullable=False),
+        sa.Column("number", INTEGER, nullable=False),
+        sa.Column("author", sa.Text(), nullable=False),
+        sa.Column("text", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["agent_id"], ["stored_agents.id"], name="fk_publications_agent_id", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_publications"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(
+        "ix_publications_agent_id_number", "publications", ["agent_id", "number"], unique=True
+    )
     op.create_table(
         "sign_ins",
         sa.Column("id", INTEGER, nullable=False),

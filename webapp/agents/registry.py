@@ -1,4 +1,4 @@
-"""Finds the agents that people can chat with: ours, and those in the agents directory."""
+"""The agents that people can chat with: ours, the agents directory's and the database's."""
 
 import dataclasses
 import importlib
@@ -14,6 +14,9 @@ from types import ModuleType
 from webapp.agentlib import ChatAgent, DeclarationError, manifest
 from webapp.agents.assistant import AssistantAgent
 from webapp.agents.browser import BrowserAgent
+from webapp.agents.lending import Agents, chat_agent
+from webapp.agents.stored import DRAFT, StoredAgents
+from webapp.storage import User
 
 log = logging.getLogger(__name__)
 BUILT_IN: list[type[ChatAgent]] = [AssistantAgent, BrowserAgent]
@@ -35,13 +38,35 @@ class Registry:
 
     def __init__(self, directory: Path, *, quiet: bool = False) -> None:
         self.directory, self._quiet = directory, quiet
-        self.agents: dict[str, type[ChatAgent]] = {}
-        self.problems: list[Problem] = []
+        self.in_code: Agents = {}  # Built in, or from a file.
+        self._problems: list[Problem] = []
         self.load()
 
     @property
     def default(self) -> type[ChatAgent]:
         return AssistantAgent
+
+    @property
+    def agents(self) -> dict[str, type[ChatAgent]]:
+        """All but drafts, whoever may use them. For a person, ask `available_to`."""
+        return {**self.in_code, **self.stored.current().published}
+
+    @property
+    def problems(self) -> list[Problem]:
+        stored = self.stored.current().problems.items()
+        return [*self._problems, *(Problem(slug, None, message) for slug, message in stored)]
+
+    def available_to(self, user: User | None) -> dict[str, type[ChatAgent]]:
+        """The agents that this person may use, by slug. `None` gets those open to everyone."""
+        shelf = self.stored.current()
+        allowed = {s: agent for s, agent in shelf.published.items() if shelf.rows[s].admits(user)}
+        return {**self.in_code, **allowed}
+
+    def find(self, slug: str, user: User | None) -> type[ChatAgent] | None:
+        """One of `available_to(user)` or, for an admin, the draft that `NAME:draft` means."""
+        if slug.endswith(DRAFT) and user and user.is_admin:
+            return self.stored.draft(slug.removesuffix(DRAFT))
+        return self.available_to(user).get(slug)
 
     def load(self) -> None:
         self._stamp = self._fingerprint()
@@ -51,7 +76,7 @@ class Registry:
         problems = []
         for path in self._files():
             try:
-                for agent in self._agents_in(path):
+                for agent in self._agents_in(path, agents):
                     try:
                         _check(agent, sources.get(agent.slug))
                     except DeclarationError as error:
@@ -62,12 +87,12 @@ class Registry:
                 problems.append(self._problem(path, error))
         for problem in () if self._quiet else problems:
             log.error("An agent did not load. %s", problem)
-        self.agents, self.problems = agents, problems
+        self.in_code, self.stored, self._problems = agents, StoredAgents(agents), problems
 
     def reload_if_changed(self) -> bool:
         if changed := self._fingerprint() != self._stamp:
             self.load()
-            log.info("Reloaded the agents: %s", ", ".join(self.agents))
+            log.info("Reloaded the agents: %s", ", ".join(self.in_code))
         return changed
 
     def _fingerprint(self) -> dict[Path, tuple[int, int]]:
@@ -86,7 +111,7 @@ class Registry:
         ]
 
     def _forget_modules(self) -> None:
-        for name, module in list(sys.modules.items()):
+        for name, module in sys.modules.copy().items():  # Another thread may be importing.
             source = getattr(module, "__dict__", {}).get("__file__") or ""
             top = Path(source.removeprefix(f"{self.directory}/")).parts[:1]
             # By name too: the directory may hold a virtual environment, or Glassdesk itself.
@@ -95,9 +120,9 @@ class Registry:
                 del sys.modules[name]
         importlib.invalidate_caches()
 
-    def _agents_in(self, path: Path) -> Iterator[type[ChatAgent]]:
+    def _agents_in(self, path: Path, lenders: Agents) -> Iterator[type[ChatAgent]]:
         if path.suffix.lower() != ".py":
-            yield manifest.load_agent(path, base=ChatAgent)
+            yield chat_agent(manifest.load(path), lenders)
             return
         module = self._import(path)
         for value in dict.fromkeys(v for v in vars(module).values() if isinstance(v, type)):
@@ -131,7 +156,7 @@ class Registry:
     def _problem(self, path: Path, error: BaseException) -> Problem:
         message = str(error)
         if isinstance(error, manifest.ManifestError):
-            return Problem(path.name, error.line, message)
+            return Problem(path.name, error.line, " ".join([error.message, *error.problems[1:]]))
         frames = traceback.extract_tb(error.__traceback__)
         places = [(frame.filename, frame.lineno) for frame in frames]
         if isinstance(error, SyntaxError):

@@ -27,13 +27,16 @@ def command(
     lib.configure()
     set_up_logging(environment.settings)
     registry = Registry(environment.settings.agents)
-    if (agent_class := registry.agents.get(agent)) is None:
-        raise click.ClickException(f"No agent is named {agent}. Try: {', '.join(registry.agents)}.")
     fields: dict[str, Any] = {"chat_id": chat_id}
     if user_name:
         fields["user"] = lib.User.named(user_name)
         if fields["user"] is None:
             raise click.ClickException(f"There is no user named {user_name}.")
+    if (agent_class := registry.find(agent, fields.get("user"))) is None:
+        known = ", ".join(registry.available_to(fields.get("user")))
+        if agent in registry.agents:
+            raise click.ClickException(f"Only some people may use {agent}. Name one with --user.")
+        raise click.ClickException(f"No agent is named {agent}. Try: {known}.")
     terminal = _Terminal()
     try:
         instance = agent_class(**fields)

@@ -10,6 +10,7 @@ from webapp.agentlib.chat import Chat
 from webapp.agentlib.errors import explain
 from webapp.agentlib.recovery import end_run
 from webapp.agents.registry import Registry
+from webapp.agents.stored import DRAFT
 from webapp.runtime.announcer import Announcer, TurnAnnouncer
 from webapp.storage import AgentContext, AgentRun, Approval, User
 from webapp.storage.database import database
@@ -32,8 +33,12 @@ class MissingAgentError(TurnError):
     kind = "setup"
 
 
-def agent_for(registry: Registry, chat: AgentContext) -> type[ChatAgent]:
-    if (agent := registry.agents.get(chat.agent)) is None:
+def agent_for(registry: Registry, chat: AgentContext, user: User) -> type[ChatAgent]:
+    if (agent := registry.find(chat.agent, user)) is None:
+        if chat.agent.removesuffix(DRAFT) in registry.stored.current().rows:
+            raise MissingAgentError(
+                f"This chat's agent, {chat.agent}, is not available to you now. Ask an admin."
+            )
         raise MissingAgentError(
             f"This chat's agent, {chat.agent}, is not loaded. The start page tells admins why."
         )
@@ -77,7 +82,7 @@ def run_turn(
 
 
 def _prompt(run: AgentRun, chat: AgentContext, user: User, registry: Registry) -> Prompt[Any]:
-    agent = agent_for(registry, chat)(user=user, chat_id=chat.id, stream_id=run.stream_id)
+    agent = agent_for(registry, chat, user)(user=user, chat_id=chat.id, stream_id=run.stream_id)
     assert isinstance(agent.conversation, Chat)
     agent.conversation.keep_to(chat)
     if run.status == "waiting":

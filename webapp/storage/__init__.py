@@ -19,6 +19,7 @@ from webapp.storage.messages import AgentMessage, MessageBase
 from webapp.storage.runs import AgentRun
 from webapp.storage.shares import ChatShare
 from webapp.storage.spans import Span
+from webapp.storage.stored_agents import Publication, StoredAgent
 from webapp.storage.tallies import StoredTally
 from webapp.storage.users import SignIn, User
 
@@ -48,11 +49,13 @@ __all__ = [
     "LedgerEntry",
     "MemoryEntry",
     "MessageBase",
+    "Publication",
     "Reasonable",
     "Record",
     "Replay",
     "SignIn",
     "Span",
+    "StoredAgent",
     "StoredTally",
     "User",
 ]

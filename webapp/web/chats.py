@@ -33,10 +33,12 @@ def done(chat: AgentContext) -> ResponseReturnValue:
 def new() -> str:
     registry = runtime().registry
     wanted = request.args.get("agent") or request.cookies.get("agent", "")
+    agents = registry.available_to(me())
+    agent = agents.get(wanted) or (wanted and registry.find(wanted, me())) or registry.default
     return render_template(
         "chats/new.html",
-        agents=registry.agents.values(),
-        agent=registry.agents.get(wanted, registry.default),
+        agents=(agents | {agent.slug: agent}).values(),  # With the draft that is being tried.
+        agent=agent,
         problems=registry.problems if me().is_admin else (),
         models=pickable_models(),
         own_model=own_model,
@@ -61,7 +63,7 @@ def show(chat_id: int) -> str:
     return render_template(
         "chats/show.html",
         chat=chat,
-        agent=runtime().registry.agents.get(chat.agent),
+        agent=runtime().registry.find(chat.agent, me()),
         turns=turns,
         earlier=earlier,
         models=pickable_models(),

@@ -80,7 +80,7 @@ def bring_in() -> ResponseReturnValue:
     if not (lock := _importing.setdefault(user.id, threading.Lock())).acquire(blocking=False):
         raise Refused("Another import of yours is running. Wait for its report.", 409)
     try:
-        importing = Import(user, registry.agents, registry.default, request.script_root)
+        importing = Import(user, registry.available_to(user), registry.default, request.script_root)
         report = importing.run(file.stream, name)
     finally:
         lock.release()

@@ -24,7 +24,7 @@ MAX_COMMENT = 5000
 
 def sending_to(chat: AgentContext) -> Sending:
     try:
-        agent = agent_for(runtime().registry, chat)
+        agent = agent_for(runtime().registry, chat, me())
     except MissingAgentError as error:
         raise Refused(str(error), 409) from None
     remembered = chat.model if chat.model in pickable_models() else None
@@ -53,8 +53,9 @@ def own_turn_or_404(chat: AgentContext, turn_id: int) -> AgentRun:
 @bp.post("/chats")
 def create_chat() -> ResponseReturnValue:
     registry, form = runtime().registry, request.form
-    if (agent := registry.agents.get(form.get("agent") or registry.default.slug)) is None:
-        raise Refused(f"There is no such agent. The agents are: {', '.join(registry.agents)}.")
+    if (agent := registry.find(form.get("agent") or registry.default.slug, me())) is None:
+        known = ", ".join(registry.available_to(me()))
+        raise Refused(f"There is no such agent. The agents are: {known}.")
     sending = Sending(me(), agent, form.get("client_id", ""), checked_model(form.get("model")))
     begin(accepted := _with_uploads(sending).new_chat(form.get("message", "")))
     return go_to(url_for("chats.show", chat_id=accepted.chat_id))

@@ -19,8 +19,6 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_32"]
 
 
 def read_text(path: Path, key: Key = ()) -> str:
-    from charset_normalizer import from_bytes
-
     try:
         if not path.is_file():
             raise Fault(key, f"There is no file {path.name}. Check its name and its directory.")
@@ -28,11 +26,17 @@ def read_text(path: Path, key: Key = ()) -> str:
             data = file.read(MAX_SIZE + 1)
     except OSError as error:
         raise Fault(key, f"{path.name} cannot be read: {error.strerror}.") from None
+    return decoded(data, path.name, key)
+
+
+def decoded(data: bytes, name: str, key: Key = ()) -> str:
+    from charset_normalizer import from_bytes
+
     if len(data) > MAX_SIZE:
-        raise Fault(key, f"{path.name} is over the limit of {MAX_SIZE:,} bytes. Shorten it.")
+        raise Fault(key, f"{name} is over the limit of {MAX_SIZE:,} bytes. Shorten it.")
     text = from_bytes(data, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
     if text is None:
-        raise Fault(key, f"{path.name} is not in a Unicode encoding. Save it again as UTF-8.")
+        raise Fault(key, f"{name} is not in a Unicode encoding. Save it again as UTF-8.")
     return str(text)
 
 
