@@ -344,6 +344,16 @@ def test_nobody_but_the_owner_can_fetch_a_file(client, client_for, bob, admin):
     assert (response.status_code, Attachment.select().count()) == (404, 2)
 
 
+def test_the_dashboard_shows_an_admin_only_the_names(client, client_for, admin):
+    chat = client.start_chat("Hi", files=upload(notes_txt=NOTES, b_png=image()))
+    call = f"/generations/{AgentGeneration.select().first().ledger_id}"
+    for url in f"/contexts/{chat}", f"/traces/{settled(chat).trace_id}", call, f"{call}?view=json":
+        page = client_for(admin).get(url).text
+        assert "notes.txt" in page, url
+        assert not re.search(r"heron|data:image|/files/\d", page), url
+    assert "heron" in client.get(f"{call}?view=json").text
+
+
 @pytest.mark.parametrize("name", ["page_html", "drawing_svg", "<img src=x>_txt"])
 def test_a_file_never_runs_as_a_page(client, name):
     markup = "<svg><script>alert(1)</script></svg>"

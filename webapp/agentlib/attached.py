@@ -95,6 +95,13 @@ class Expander:
         return ["\n".join([f'<{tag} link_to_cite="{file.link("PAGE")}">', *pages, "</file>"])]
 
 
+def with_file_names(messages: Sequence[Json], stored_request: Json) -> Sequence[Json]:
+    """A stored request's messages, saying which files each had but not what they hold."""
+    if not (files := stored_request.get("files")):
+        return messages
+    return Expander(names_only=True).expand(messages, Allowance(**files))
+
+
 def _image_part(picture: bytes) -> Json:
     kind = "png" if picture.startswith(b"\x89PNG") else "jpeg"
     url = f"data:image/{kind};base64,{base64.b64encode(picture).decode()}"

@@ -6,6 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection, select
 
+from webapp.agentlib.attached import with_file_names
 from webapp.agentlib.requests import clipped, resolve
 from webapp.providers.exchange import Json
 from webapp.reports.dashboard.conditions import ledger, runs, visible
@@ -57,5 +58,5 @@ def read_generation(viewer: User, ledger_id: int) -> Generation | None:
             found.instructions = read_blob(connection, stored["instructions"]) or ""
             found.tools = read_blob(connection, stored["tools"]) or []
             sent = resolve(connection, stored["messages"], model)
-            found.messages = list(clipped(sent, stored["clip"]))
+            found.messages = list(clipped(with_file_names(sent, stored), stored["clip"]))
         return found

@@ -52,5 +52,7 @@ def context(context_id: int) -> str:
 def generation(ledger_id: int) -> str:
     found = read_generation(me(), ledger_id) or abort(404)
     opening(found.entry.owner_id, "generation", ledger_id)
-    raw = found.record and request.args.get("view") == "json" and request_as_sent(found.record)
+    raw = None
+    if found.record and request.args.get("view") == "json":
+        raw = request_as_sent(found.record, file_names_only=found.entry.owner_id != me().id)
     return Here().render("generation", found=found, raw_request=raw)
