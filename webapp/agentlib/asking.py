@@ -67,7 +67,8 @@ class Asker:
                 self._notice(failed, f"{reason}, so {self.models[0]} was asked instead.")
 
     def _new_call(self, model: Model, request: Request, **options: Any) -> MeteredCall:
-        options.setdefault("purpose", self.purpose)
+        if self.purpose != "reply":  # A summary that a replay needs is a cost of the replay.
+            options["purpose"] = self.purpose
         options["notice"] = self._notice
         return MeteredCall(self._journal, self._provenance, model, request, self._policy, **options)
 

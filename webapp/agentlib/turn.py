@@ -150,6 +150,7 @@ class Turn:
             "status": "running",
             "started_at": now(),
             "trace_id": journal.trace_id,
+            "purpose": plan.purpose,
             "input_params": plan.params or None,
             "instructions_digest": instructions_digest(plan.instructions),
             "version_digest": self.provenance.version,

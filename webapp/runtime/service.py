@@ -15,6 +15,7 @@ from webapp.config import Settings
 from webapp.providers.prices import load_prices
 from webapp.providers.transport import load_sdk
 from webapp.rendering.templates import partials
+from webapp.runtime import trials
 from webapp.runtime.announcer import Announcer
 from webapp.runtime.lock import take_serving_lock
 from webapp.runtime.retention import Sweeper
@@ -84,6 +85,7 @@ class Runtime:
             if run.in_chat:
                 self.announcer.turn(run.id)
         self.workers.wake_all()
+        trials.sweep()
 
     def _purge_index(self) -> None:
         while not self._closed.wait(_SWEEP_SECONDS):

@@ -56,10 +56,15 @@ class _Write:
     error: BaseException | None = None
 
 
+class ReadOnlyError(RuntimeError):
+    """A write inside `Database.without_writes`."""
+
+
 class _ThisThread(threading.local):
     """What may hold SQLite's write lock here. Waiting for it would be waiting for ourselves."""
 
     leading = False
+    read_only = False
     session_connection: sqlite3.Connection | None = None
 
 
@@ -117,6 +122,15 @@ class Database:
                 self._sqlite(connection).execute("BEGIN IMMEDIATE")
             yield connection
 
+    @contextmanager
+    def without_writes(self) -> Iterator[None]:
+        """Within the block, a write from this thread raises `ReadOnlyError`."""
+        before, self._here.read_only = self._here.read_only, True
+        try:
+            yield
+        finally:
+            self._here.read_only = before
+
     def write(self, job: Callable[[Connection], T]) -> T:
         """Run `job` in a transaction, and return once it is committed.
 
@@ -124,6 +138,8 @@ class Database:
         every waiting job in one transaction. A job may therefore run on another thread, and must
         use only the connection that it is given.
         """
+        if self._here.read_only:
+            raise ReadOnlyError("Nothing may be stored here.")
         if not self.is_sqlite:
             with self.transaction() as connection:
                 return job(connection)

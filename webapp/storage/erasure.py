@@ -43,7 +43,9 @@ def erase_runs(connection: Connection, which: ColumnElement[bool]) -> None:
     turns = select(runs.c.id).where(which).correlate(None)
     names = ("id", "turn_id", "context_id", "custom_context")
     found = select(*(runs.c[n] for n in (*names, "instructions_digest", "version_digest")))
-    doomed = connection.execute(found.where(or_(which, runs.c.turn_id.in_(turns)))).all()
+    family = or_(which, runs.c.turn_id.in_(turns))
+    replays = runs.c.source_id.in_(select(runs.c.id).where(family).correlate(None))
+    doomed = connection.execute(found.where(or_(family, replays))).all()
     connection.execute(runs.delete().where(which))
 
     threads = defaultdict(list)

@@ -8,7 +8,7 @@ from sqlalchemy import ForeignKey, Index
 from sqlalchemy.orm import Mapped, mapped_column
 
 from webapp.storage.base import Record, insert_if_new, record_key
-from webapp.storage.database import database
+from webapp.storage.database import ReadOnlyError, database
 from webapp.storage.query import Query
 
 MAX_NOTE = 10_000
@@ -54,7 +54,10 @@ class AgentMemory(Record):
         query = cls.select().where(**values)
         if found := query.first():
             return found
-        database().write(lambda c: c.execute(insert_if_new(c, cls.__table__), values))
+        try:
+            database().write(lambda c: c.execute(insert_if_new(c, cls.__table__), values))
+        except ReadOnlyError:
+            return cls(id=0, **values)  # It reads as empty.
         return query.all()[0]
 
     @property

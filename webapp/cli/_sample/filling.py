@@ -130,7 +130,7 @@ class _Filler:
     def _name(self, stage: Stage, first: Turn, context: Json, place: Json) -> None:
         version, thread = self.cast.titler.versions[0], Thread(stage.tables)
         turn = Turn(stage, version, thread, first.at, first.fillers, **place)
-        turn.purpose = "title"
+        turn.purpose = turn.run["purpose"] = "title"
         turn.ask(first.run["input_prompt"])
         title = " ".join(first.run["input_prompt"].split()[:6]).rstrip("?.,")
         turn.answer(title, plainly=True)
