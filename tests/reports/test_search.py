@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from sqlalchemy import text
 
 from tests.support.chats import make_chat
+from tests.support.web import eventually
 from webapp.reports.search import matching_messages
 from webapp.storage import AgentContext, AgentMessage
 from webapp.storage.database import database
@@ -122,3 +123,12 @@ def test_a_purge_leaves_no_word_of_a_deleted_message(alice, others, monkeypatch)
     assert b"ophone" not in index_bytes()
     assert found("kept") == ["kept"]
     assert list(purge_deleted()) == []
+
+
+def test_the_running_app_purges_without_being_asked(app, alice, monkeypatch):
+    monkeypatch.setattr("webapp.runtime.service._SWEEP_SECONDS", 0.05)
+    app.extensions["runtime"].start()
+
+    make_chat(alice, "xylophone").delete()
+
+    assert eventually(lambda: b"ophone" not in index_bytes())

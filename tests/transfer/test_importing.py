@@ -1,6 +1,7 @@
 import io
 import itertools
 import json
+import re
 import zipfile
 
 import pytest
@@ -192,3 +193,12 @@ def test_an_upload_may_pass_the_usual_limit_but_not_its_own(app, client, monkeyp
     monkeypatch.setattr("webapp.web.data.MAX_UPLOAD_BYTES", 2000)
     response = upload(client, [talk("long " * 1000)])
     assert response.status_code == 413 and "An import can be up to" in response.text
+
+
+def test_search_lists_imported_chats_newest_first_whatever_the_files_order(client):
+    years = {"2025": 1_750_000_000, "2023": 1_690_000_000, "2024": 1_720_000_000}
+    bring_in(client, [talk(f"tide{y}", id=y) | {"update_time": t} for y, t in years.items()])
+
+    page = client.get("/search?q=tide").text
+
+    assert re.findall(r"<mark>tide(\d+)", page) == ["2025", "2024", "2023"]

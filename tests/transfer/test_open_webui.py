@@ -67,7 +67,7 @@ def test_a_reply_kept_as_output_items_becomes_steps_and_keeps_an_edit(client):
 
 
 def test_a_bare_chat_with_only_a_list_of_messages_is_read(client):
-    messages = [QUESTION, {"role": "assistant", "content": "Yes."}]
+    messages = [QUESTION, {"role": "Assistant ", "content": "Yes."}]
 
     bring_in(client, {"history": {}, "messages": messages, "timestamp": 1_700_000_000_000})
 

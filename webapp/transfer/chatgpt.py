@@ -6,7 +6,17 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from webapp.transfer.incoming import FILES, MAX_MESSAGES, SYSTEM, Chat, Shape, Skipped, Text, Time
+from webapp.transfer.incoming import (
+    FILES,
+    MAX_MESSAGES,
+    SYSTEM,
+    Chat,
+    Keyword,
+    Shape,
+    Skipped,
+    Text,
+    Time,
+)
 from webapp.transfer.weaving import Node, Piece, weave
 
 HIDDEN = "Messages that ChatGPT itself does not show."
@@ -15,7 +25,7 @@ _MARKER = re.compile("\ue200[^\ue200\ue201]*\ue201|[\ue200-\ue206]")
 
 
 class _Author(Shape):
-    role: Text
+    role: Keyword
     name: Text = ""
 
 

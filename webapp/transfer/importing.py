@@ -21,11 +21,12 @@ from webapp.storage.memories import check_note
 from webapp.storage.statements import insert_row
 from webapp.transfer.exporting import identity_of, import_key
 from webapp.transfer.incoming import SYSTEM, Chat, Shape, Skipped, Text, Time
+from webapp.transfer.ordering import oldest_first
 from webapp.transfer.report import WHOLE_CHAT, Report, Unusable
 from webapp.transfer.saving import Saving
 from webapp.transfer.sources import Upload, read_chat
 
-MAX_ITEMS = 200_000  # Chats, or notes, in one file.
+MAX_NOTES = 100_000
 MAX_FAILURES_IN_A_ROW = 1000
 _MAX_TITLE, _MAX_TAGS, _MAX_TAG = 200, 10, 40
 
@@ -63,9 +64,7 @@ class Import:
 
     def _take_chats(self, upload: Upload) -> None:
         failures = 0
-        for number, given in enumerate(upload.chats(), 1):
-            if number > MAX_ITEMS:
-                raise Unusable(f"One import takes {MAX_ITEMS:,} chats, and this file has more.")
+        for number, given in oldest_first(upload.chats()):
             title = given.get("title") if isinstance(given, dict) else None
             where = title if title and isinstance(title, str) else f"Item {number:,}"
             skipped = Skipped()
@@ -147,8 +146,8 @@ class Import:
     def _take_notes(self, upload: Upload) -> None:
         memories: dict[str, tuple[int, set[str]]] = {}
         for number, given in enumerate(upload.notes(), 1):
-            if number > MAX_ITEMS:
-                raise Unusable(f"One import takes {MAX_ITEMS:,} notes, and this file has more.")
+            if number > MAX_NOTES:
+                raise Unusable(f"One import takes {MAX_NOTES:,} notes, and this file has more.")
             try:
                 note = _Note.model_validate(given)
                 content = check_note(note.content)

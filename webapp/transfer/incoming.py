@@ -32,6 +32,7 @@ def _as_text(value: object) -> object:
 
 
 Text = Annotated[str, BeforeValidator(_as_text)]
+Keyword = Annotated[Text, AfterValidator(lambda word: word.strip().lower())]
 Time = Annotated[datetime, AfterValidator(_in_utc)]  # Also from seconds or milliseconds.
 Arguments = Annotated[dict[Text, Any], AfterValidator(_shallow)]
 
@@ -82,8 +83,8 @@ class Message(Shape):
     id: Text
     parent: Text | None = None
     created_at: Time | None = None
-    role: Text
-    status: Text = "done"
+    role: Keyword
+    status: Keyword = "done"
     content: Text = ""
     model: Text | None = None
     reasoning: Text | None = None

@@ -9,7 +9,17 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from webapp.rendering.formats import pretty
-from webapp.transfer.incoming import FILES, MAX_MESSAGES, SYSTEM, Chat, Shape, Skipped, Text, Time
+from webapp.transfer.incoming import (
+    FILES,
+    MAX_MESSAGES,
+    SYSTEM,
+    Chat,
+    Keyword,
+    Shape,
+    Skipped,
+    Text,
+    Time,
+)
 from webapp.transfer.weaving import Node, Piece, weave
 
 FAILED = "Replies that failed before any text was written."
@@ -40,7 +50,7 @@ class _Item(Shape):
 class _Message(Shape):
     id: Text = ""
     parent: Text | None = Field(None, alias="parentId")
-    role: Text = ""
+    role: Keyword = ""
     content: Text | list[_Part] = ""
     output: list[_Item] = []
     timestamp: Time | None = None

@@ -115,7 +115,7 @@ def read_chat(given: object, skipped: Skipped) -> Chat:
         raise Unusable(NOT_A_CHAT)
     try:
         if given.get("format") == FORMAT:
-            if given.get("version") != VERSION:
+            if given.get("version") not in (VERSION, str(VERSION)):
                 raise Unusable(f"It is not in version {VERSION} of the format. Upgrade Glassdesk.")
             skipped[FIGURES] += len(turns) if isinstance(turns := given.get("turns"), list) else 0
             return Chat.model_validate(given)
