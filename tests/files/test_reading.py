@@ -55,12 +55,18 @@ def docx_that_claims(size):
         *(("café;€5", encoding) for encoding in ["cp1252", *UNICODE]),
         ("name;price\ncafé;€5\ncrème brûlée;€7\n", "cp1252"),
         ("El señor Muñoz traerá los informes mañana.", "cp1252"),
+        *((text, "utf-8") for text in ["name;price\ncafé;€5", "São João;ação", "✓ ok → 🙂"]),
+        ("Imię;Miasto\nŁukasz;Kraków\nMałgorzata;Łódź", "cp1250"),
+        ("Привіт, як справи? Їжак і ґанок", "cp1251"),
+        ("Καλημέρα κόσμε", "cp1253"),
+        ("a,b\n" * 100_000 + "café;€5", "utf-8"),
         (JAPANESE, "shift_jis"),
         (CHINESE, "gbk"),
         (RUSSIAN, "cp1251"),
         ("name;city\nИван;Москва\nМария;Казань\n", "cp1251"),
         ("# coding: cp1252\nname = 'Zoë'\n", "utf-8"),
     ],
+    ids=lambda value: value[:12],
 )
 def test_text_is_decoded(text, encoding):
     assert read("a.csv", text.encode(encoding)).text == text

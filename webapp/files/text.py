@@ -6,16 +6,9 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 
 from webapp.files.contents import MAX_CHARACTERS, Contents, Unreadable
-from webapp.providers.text import clean, estimate_tokens
+from webapp.providers.text import clean, decode_text, estimate_tokens
 
 PAGE_CHARACTERS = 3000
-# Among equally likely readings the library takes the first by name, so cp1250 and cp1251 would
-# take Western text from cp1252. kz1048 comes after it, and has Russian just where cp1251 does.
-_ENCODINGS = [
-    *("ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"),
-    *("cp1252", "kz1048", "koi8_r", "cp866", "cp1255", "cp1256"),
-    *("cp932", "euc_jp", "gb18030", "big5", "cp949"),
-]
 _NOT_TEXT = (
     "is not text, a PDF, a Word document or an image that can be read. "
     "If it is text, save it again as UTF-8"
@@ -24,11 +17,7 @@ _LINE_BREAK = re.compile(r"\r\n?")
 
 
 def read_text(data: bytes) -> Contents:
-    from charset_normalizer import from_bytes
-
-    # A file that says `charset=latin-1` somewhere may well have been saved as something else.
-    match = from_bytes(data, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
-    if match is None or _is_junk(text := str(match)):
+    if (text := decode_text(data)) is None or _is_junk(text):
         raise Unreadable(_NOT_TEXT)
     return paged("text", "text/plain", list(pages_of(_LINE_BREAK.sub("\n", text))))
 

@@ -27,6 +27,18 @@ def clean_all(value: Any) -> Any:
     return value
 
 
+def decode_text(data: bytes) -> str | None:
+    """A file's text, in whichever encoding it was saved, or `None` if it is not text."""
+    import chardet
+
+    era, size = chardet.EncodingEra.MODERN_WEB, len(data) + 1
+    found = chardet.detect(data, encoding_era=era, max_bytes=size, prefer_superset=True)
+    try:
+        return data.decode(found["encoding"]) if found["encoding"] else None
+    except UnicodeDecodeError:
+        return None
+
+
 def parse_json(data: bytes) -> Any:
     """Parse a provider's JSON. orjson refuses the half pairs that a split emoji arrives as."""
     try:

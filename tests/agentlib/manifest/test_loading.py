@@ -80,9 +80,14 @@ def test_symbols_in_utf8_are_never_taken_for_another_encoding(tmp_path, written)
         assert manifest.load(path).instructions == body
 
 
-def test_a_file_in_a_code_page_is_refused_and_not_guessed_at(tmp_path, written, refusal):
-    (path := tmp_path / "shop.agent.md").write_text(written(body="Zoë"), encoding="cp1252")
+def test_a_file_in_a_code_page_is_read_and_one_that_is_not_text_is_refused(
+    tmp_path, written, refusal
+):
+    body = "Greet Zoë, and offer her a café for €5."
+    (path := tmp_path / "shop.agent.md").write_text(written(body=body), encoding="cp1252")
+    assert manifest.load(path).instructions == body
 
+    path.write_bytes(bytes(range(256)))
     assert "Save it again as UTF-8" in refusal(path).message
 
 

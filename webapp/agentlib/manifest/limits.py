@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from webapp.agentlib.manifest.errors import Fault, Key, dotted, wrong
-from webapp.providers.text import clean
+from webapp.providers.text import clean, decode_text
 
 MAX_SIZE = 1_000_000  # Bytes of a file, and characters once aliases and `$ref`s are written out.
 MAX_VALUES = 20_000
@@ -14,8 +14,6 @@ MAX_DEPTH = 40
 TOO_LARGE = f"A manifest may hold {MAX_SIZE:,} characters at most. Shorten it."
 TOO_MANY = f"A manifest may hold {MAX_VALUES:,} values at most, counting each use of an alias."
 TOO_DEEP = f"A manifest may nest {MAX_DEPTH} levels deep at most. Flatten it."
-# With any code page among these, short texts and even sound UTF-8 are at times silently misread.
-_ENCODINGS = ["utf_8", "utf_16", "utf_32"]
 
 
 def read_text(path: Path, key: Key = ()) -> str:
@@ -30,14 +28,11 @@ def read_text(path: Path, key: Key = ()) -> str:
 
 
 def decoded(data: bytes, name: str, key: Key = ()) -> str:
-    from charset_normalizer import from_bytes
-
     if len(data) > MAX_SIZE:
         raise Fault(key, f"{name} is over the limit of {MAX_SIZE:,} bytes. Shorten it.")
-    text = from_bytes(data, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
-    if text is None:
-        raise Fault(key, f"{name} is not in a Unicode encoding. Save it again as UTF-8.")
-    return str(text)
+    if (text := decode_text(data)) is None:
+        raise Fault(key, f"{name} is not text. Save it again as UTF-8.")
+    return text
 
 
 class Allowance:
