@@ -33,6 +33,10 @@ class Settings(BaseSettings):
     reload: bool = False  # Whether to pick up edits to the agents directory.
     max_sockets: int = Field(default=1000, ge=1)
     max_sockets_per_user: int = Field(default=20, ge=1)
+    max_api_requests: int = Field(default=500, ge=1)  # Open at once.
+    max_api_requests_per_user: int = Field(default=250, ge=1)
+    api_requests_per_minute: int = Field(default=3000, ge=1)  # For each person.
+    metrics_token: str | None = Field(default=None, repr=False)  # Turns `/metrics` on.
     log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
     # Single sign-on. Lists are separated by commas.
     oidc_issuer: str | None = None

@@ -15,12 +15,12 @@ from gunicorn.arbiter import Arbiter
 from webapp.config import Settings, SettingsError, set_up_logging
 
 log = logging.getLogger(__name__)
-PAGE_THREADS = 64  # Kept free of sockets, so that open tabs cannot starve pages.
+PAGE_THREADS = 64  # Kept free of sockets and API requests, so that neither can starve pages.
 DRAIN_SECONDS = 25
 
 
 def gunicorn_settings(settings: Settings) -> dict[str, Any]:
-    threads = settings.max_sockets + PAGE_THREADS
+    threads = settings.max_sockets + settings.max_api_requests + PAGE_THREADS
     return {
         "workers": 1,
         "worker_class": "gthread",

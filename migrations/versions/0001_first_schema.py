@@ -172,6 +172,23 @@ def upgrade() -> None:
     )
     op.create_index("ix_agent_memory_entries_memory_id", "agent_memory_entries", ["memory_id"])
     op.create_table(
+        "api_keys",
+        sa.Column("id", INTEGER, nullable=False),
+        sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.Column("user_id", INTEGER, nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("ending", sa.Text(), nullable=False),
+        sa.Column("token_hash", sa.Text(), nullable=False),
+        sa.Column("used_at", sa.BigInteger()),
+        sa.ForeignKeyConstraint(
+            ["user_id"], ["users.id"], name="fk_api_keys_user_id", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_api_keys"),
+        sa.UniqueConstraint("token_hash", name="uq_api_keys_token_hash"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("ix_api_keys_user_id", "api_keys", ["user_id"])
+    op.create_table(
         "eval_sets",
         sa.Column("id", INTEGER, nullable=False),
         sa.Column("created_at", sa.BigInteger(), nullable=False),

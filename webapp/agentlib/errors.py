@@ -23,6 +23,7 @@ class BudgetError(TurnError):
     """A budget has no room for the call, which was not made."""
 
     kind = "budget"
+    held_by_others = False  # There may be room again as soon as other calls have ended.
 
 
 class UnpricedModelError(BudgetError):

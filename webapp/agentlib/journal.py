@@ -70,6 +70,7 @@ class Journal:
         self.stop = stop
         self.caller = caller
         self.redact = redact
+        self.no_approval: str | None = None  # As in its plan.
         self.spent = Decimal(0)
         self.cost_limit: Decimal | None = None
         self.streaming = Streaming()

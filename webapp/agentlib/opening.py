@@ -58,6 +58,7 @@ def journal_for(
         caller=caller,
         redact=redact,
     )
+    journal.no_approval = plan.no_approval
     journal.filed_under = plan.chat_id or journal.filed_under
     if agent.max_cost_per_turn is not None:
         journal.cost_limit = Decimal(str(agent.max_cost_per_turn))
@@ -78,6 +79,7 @@ def open_new(agent: AgentBase, plan: Plan, journal: Journal, columns: Json) -> O
         "parent_span_id": caller and caller.span_id,
         "stream_id": getattr(agent, "stream_id", None),
         "input_prompt": plan.message,
+        "files": plan.files,
     }
     if (runnable := getattr(agent, "runnable", None)) is not None:
         columns["runnable_type"], columns["runnable_id"] = record_key(runnable)
@@ -94,7 +96,7 @@ def open_new(agent: AgentBase, plan: Plan, journal: Journal, columns: Json) -> O
             raise RunUnavailableError(_CHAT_IS_BUSY) from error
 
     journal.opening = create
-    return Opening([*plan.history, *_question(plan.message, journal)])
+    return Opening([*plan.history, *_question(plan.message, journal, plan.files)])
 
 
 def _is_held(chat_id: int) -> bool:

@@ -23,6 +23,9 @@ class Plan:
     trace_id: str | None = None
     action: str = ""
     params: Json = field(default_factory=dict)
+    files: list[Json] | None = None  # Labels of attachments that go with the message.
+    # Set when nobody can be asked. A call that needs approval is then denied with these words.
+    no_approval: str | None = None
     # For work about a chat that is no turn of it, such as naming it.
     purpose: str = "reply"
     chat_id: int | None = None

@@ -130,4 +130,6 @@ class Reservation:
             what = f"has too little left: {reply}."
         else:
             what = "is taken up by replies that are being written. Retry when they end."
-        return BudgetError(f"{self._name(meter)} {what} {self._resets(meter)}")
+        error = BudgetError(f"{self._name(meter)} {what} {self._resets(meter)}")
+        error.held_by_others = most <= left
+        return error

@@ -79,6 +79,8 @@ class Invocation:
             self.needs_approval = self.tool.marks.approval
         if self.needs_approval and self.journal.caller:
             self.refuse(failure("This tool needs approval, which a nested agent cannot ask for."))
+        if self.needs_approval and (reason := self.journal.no_approval):
+            self.refuse(failure(reason, "denied"))
 
     def refuse(self, outcome: Outcome) -> None:
         self.refusal, self.needs_approval = self.refusal or outcome, False

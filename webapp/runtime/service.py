@@ -17,6 +17,7 @@ from webapp.providers.transport import load_sdk
 from webapp.rendering.templates import partials
 from webapp.runtime import trials
 from webapp.runtime.announcer import Announcer
+from webapp.runtime.api_traffic import ApiTraffic
 from webapp.runtime.lock import take_serving_lock
 from webapp.runtime.retention import Sweeper
 from webapp.runtime.workers import Workers
@@ -35,6 +36,7 @@ class Runtime:
         self.settings, self.registry, self.announcer = settings, registry, announcer
         self.workers = Workers(registry, announcer)
         self.sweeper = Sweeper()
+        self.api = ApiTraffic(settings)
         self._lock: FileLock | None = None
         self._starting = threading.Lock()
         self._closed = threading.Event()
@@ -60,7 +62,7 @@ class Runtime:
         """Start no more turns, and give the running ones this long to finish."""
         self.workers.accepting = False
         deadline = time.monotonic() + seconds
-        while self.workers.busy and time.monotonic() < deadline:
+        while (self.workers.busy or self.api.busy) and time.monotonic() < deadline:
             time.sleep(0.05)
 
     def close(self) -> None:

@@ -2,6 +2,7 @@
 
 from webapp.storage.account_links import AccountLink
 from webapp.storage.admin_settings import AdminSetting
+from webapp.storage.api_keys import ApiKey
 from webapp.storage.approvals import Approval
 from webapp.storage.attachments import Attachment
 from webapp.storage.audit import AuditEntry
@@ -31,6 +32,7 @@ __all__ = [
     "AgentMemory",
     "AgentMessage",
     "AgentRun",
+    "ApiKey",
     "Approval",
     "Attachment",
     "AuditEntry",
