@@ -13,6 +13,7 @@ from webapp.providers.catalog import Catalog
 from webapp.providers.exchange import Json
 from webapp.storage.database import Database, current, engine_options
 from webapp.storage.migrate import migrate
+from webapp.storage.provider_settings import ProviderSettings
 
 Broadcast = Callable[[str, Json], object]
 _IN_MEMORY = ("sqlite://", "sqlite:///:memory:")
@@ -36,7 +37,7 @@ class Environment:
     def catalog(self) -> Catalog:
         with self._lock:
             if self._catalog is None:
-                self._catalog = Catalog(self.settings)
+                self._catalog = _new_catalog(self.settings)
             return self._catalog
 
     def configure(
@@ -54,7 +55,7 @@ class Environment:
         with self._lock:
             self._settings = settings or load_settings()
             self.broadcast = broadcast
-            previous, self._catalog = self._catalog, Catalog(self._settings)
+            previous, self._catalog = self._catalog, _new_catalog(self._settings)
             if previous:
                 self._catalog.stand_in = previous.stand_in
                 previous.close()
@@ -67,6 +68,10 @@ class Environment:
         with self._lock:
             if current.database is None:
                 current.database = open_database(self.settings.database())
+
+
+def _new_catalog(settings: Settings) -> Catalog:
+    return Catalog(settings, load_choices=ProviderSettings(settings.secret_key).load)
 
 
 def open_database(where: Engine | str) -> Database:

@@ -3,6 +3,7 @@
 import os
 import re
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -10,6 +11,7 @@ from urllib.parse import urlsplit
 
 from webapp.config import Settings
 from webapp.providers.chat_reader import ChatReader
+from webapp.providers.choices import Choices, Credentials
 from webapp.providers.embedded import EmbeddedModel, EmbeddedModelError
 from webapp.providers.endpoint import Endpoint
 from webapp.providers.errors import SetupError
@@ -21,6 +23,7 @@ from webapp.providers.responses_reader import ResponsesReader
 from webapp.providers.transport import HttpTransport, Transport
 
 EMBEDDED_DEFAULT = "local/default"
+CHOICES_KEPT_SECONDS = 1.0
 _BARE_NAMES = {r"gpt-|o\d": "openai", "claude-": "anthropic", "gemini-": "gemini"}
 
 
@@ -78,9 +81,18 @@ def preset_named(provider: str) -> Preset:
 
 
 class Catalog:
-    def __init__(self, settings: Settings, environment: Mapping[str, str] = os.environ) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        environment: Mapping[str, str] = os.environ,
+        load_choices: Callable[[], Choices] = Choices,
+    ) -> None:
         self._settings = settings
         self._environment = environment
+        self._load_choices = load_choices
+        self._choices = Choices()
+        self._stale_at = 0.0
+        self._refreshing = threading.Lock()  # Never taken while `_lock` is held.
         self._models: dict[str, Model] = {}
         self._transports: dict[str, HttpTransport] = {}
         self._embedded: dict[str, EmbeddedModel] = {}
@@ -88,15 +100,64 @@ class Catalog:
         # While set, this answers for every model. Tests put a scripted provider here.
         self.stand_in: Callable[[str], Model] | None = None
 
+    def choices(self) -> Choices:
+        """What admins have set up. A change made in another process shows within a second."""
+        if time.monotonic() >= self._stale_at:
+            with self._refreshing:
+                if time.monotonic() >= self._stale_at:
+                    self._adopt(self._load_choices())
+        return self._choices
+
+    def refresh(self) -> None:
+        with self._refreshing:
+            self._adopt(self._load_choices())
+
+    def _adopt(self, choices: Choices) -> None:
+        if choices != self._choices:
+            with self._lock:  # Calls under way keep the transport that they have.
+                before, self._choices = self._choices, choices
+                for name in PRESETS:
+                    if before.credentials.get(name) != choices.credentials.get(name):
+                        self._transports.pop(name, None)
+                        self._models.clear()
+            was_default = self._default_name(before)
+            if was_default != self._default_name(choices) and (idle := self.embedded(was_default)):
+                idle.stop()
+        self._stale_at = time.monotonic() + CHOICES_KEPT_SECONDS
+
+    def is_from_environment(self, preset: Preset) -> bool:
+        return bool(self._own(preset, "API_KEY") or self._own(preset, "BASE_URL"))
+
+    def credentials(self, preset: Preset) -> Credentials | None:
+        self.choices()
+        return self._credentials(preset)
+
+    def _credentials(self, preset: Preset) -> Credentials | None:
+        """All from the environment or all from an admin, so no key meets the other's URL."""
+        if self.is_from_environment(preset):
+            return Credentials(self._own(preset, "API_KEY"), self._own(preset, "BASE_URL"))
+        return self._choices.credentials.get(preset.name)
+
+    def chosen_models(self) -> list[str]:
+        """Those that admins offer, of the providers that are still set up."""
+        names = self.choices().models
+        return [name for name in names if self._credentials(preset_named(name.partition("/")[0]))]
+
     def configured(self) -> list[Preset]:
         """The providers that have a key or a base URL."""
-        return [p for p in PRESETS.values() if self._own(p, "API_KEY") or self._own(p, "BASE_URL")]
+        return [p for p in PRESETS.values() if self.credentials(p)]
 
     def default_name(self) -> str:
+        return self._default_name(self._choices if self._settings.model else self.choices())
+
+    def _default_name(self, choices: Choices) -> str:
         if self._settings.model:
             return qualified(self._settings.model.strip())
+        if choices.default:
+            return choices.default
         configured = sorted(
-            self.configured(), key=lambda p: (not self._own(p, "API_KEY"), not p.default_model)
+            filter(self.is_from_environment, PRESETS.values()),
+            key=lambda p: (not self._own(p, "API_KEY"), not p.default_model),
         )
         if not configured:
             return EMBEDDED_DEFAULT
@@ -119,14 +180,26 @@ class Catalog:
             return self.stand_in(name)
         if embedded := self.embedded(name):
             return self._find_embedded(embedded, wait)
+        self.choices()
         with self._lock:
             if name not in self._models:
                 self._models[name] = self._hosted(name)
             return self._models[name]
 
     def transport(self, preset: Preset) -> HttpTransport:
+        self.choices()
+        with self._lock:
+            return self._transport(preset)
+
+    def _transport(self, preset: Preset) -> HttpTransport:
         variable = preset.name.upper()
-        key, own_url = self._own(preset, "API_KEY"), self._own(preset, "BASE_URL")
+        credentials = self._credentials(preset) or Credentials()
+        if not credentials.readable:
+            raise SetupError(
+                f"The saved key for {preset.name} cannot be decrypted, because the secret-key "
+                "file has changed. An admin needs to enter it again under Admin, Providers."
+            )
+        key, own_url = credentials.api_key, credentials.base_url
         if not (base_url := own_url or preset.base_url):
             raise SetupError(f"Set {variable}_BASE_URL to use {preset.name}.")
         if preset.needs_key and not key and not own_url:
@@ -142,8 +215,7 @@ class Catalog:
                 f"{variable}_BASE_URL must be a URL that begins with http:// or https://, "
                 "with any punctuation in its password percent-encoded."
             ) from None
-        with self._lock:
-            return self._transports.setdefault(preset.name, HttpTransport(preset.name, endpoint))
+        return self._transports.setdefault(preset.name, HttpTransport(preset.name, endpoint))
 
     def close(self) -> None:
         for embedded in self._embedded.values():
@@ -159,7 +231,7 @@ class Catalog:
             raise SetupError(f"Write the model {name!r} as provider/model, with one of: {known}.")
         if not model:
             raise SetupError(f"Name a model for {provider}: set GLASSDESK_MODEL={provider}/NAME.")
-        transport, api = self.transport(preset), self._api(preset)
+        transport, api = self._transport(preset), self._api(preset)
         vendor = model.partition("/")[0] if preset.routes else ""
         origin = f"{preset.name} {api} {urlsplit(transport.endpoint.url).hostname} {vendor}".strip()
         if api == "responses" and not re.match(preset.thinkers, model):
@@ -175,7 +247,7 @@ class Catalog:
         return int(re.sub(r"\D", "", typed))
 
     def _api(self, preset: Preset) -> Api:
-        gateway = preset.name == "openai" and self._own(preset, "BASE_URL")
+        gateway = preset.name == "openai" and (self._credentials(preset) or Credentials()).base_url
         match (self._own(preset, "API", "GLASSDESK_") or "").lower():
             case "chat":
                 return "chat"

@@ -1,7 +1,8 @@
 """Changes to accounts, for the admin pages and the command line alike. Each is audited."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 from sqlalchemy import Connection, select
 from sqlalchemy.exc import IntegrityError
@@ -9,8 +10,8 @@ from sqlalchemy.exc import IntegrityError
 from webapp.storage.account_links import INVITATION_LASTS, RESET_LASTS, AccountLink
 from webapp.storage.audit import Actor, record
 from webapp.storage.base import record_key
-from webapp.storage.contexts import AgentContext
 from webapp.storage.database import database
+from webapp.storage.erasure import context_models, erase_contexts, erase_runs
 from webapp.storage.memories import AgentMemory
 from webapp.storage.runs import AgentRun
 from webapp.storage.statements import update_row
@@ -18,7 +19,7 @@ from webapp.storage.users import AccountError, SignIn, User, hash_password
 
 T = TypeVar("T")
 MAX_NOTE = 100
-_CHATS_AT_ONCE = 50  # Other people's turns write in between.
+_AT_ONCE = 50  # Other people's turns write in between.
 # On PostgreSQL the lock makes two admins take turns. SQLite has one writer anyway.
 _ACTIVE_ADMINS = (
     select(User.id).filter_by(is_admin=True, disabled=False).order_by(User.id).with_for_update()
@@ -99,6 +100,15 @@ def enable(actor: Actor, user: User) -> None:
     _as_admin(actor, change)
 
 
+def _erase_some(model: Any, user: User, connection: Connection) -> bool:
+    ids = connection.scalars(select(model.id).filter_by(owner_id=user.id).limit(_AT_ONCE)).all()
+    if model is AgentRun:
+        erase_runs(connection, AgentRun.id.in_(ids))
+    else:
+        erase_contexts(connection, model, ids)
+    return bool(ids)
+
+
 def delete(actor: Actor, user: User) -> None:
     """With all that is theirs but the ledger. Cut short, it leaves them disabled."""
 
@@ -113,11 +123,10 @@ def delete(actor: Actor, user: User) -> None:
         connection.execute(User.__table__.delete().filter_by(id=user.id))
 
     _as_admin(actor, begin, ousting=user)
-    some = select(AgentContext.id).filter_by(owner_id=user.id).limit(_CHATS_AT_ONCE)
-    chats = AgentContext.__table__.delete().where(AgentContext.id.in_(some))
     try:
-        while database().write(lambda connection: connection.execute(chats).rowcount):
-            pass
+        for model in (*context_models().values(), AgentRun):
+            while database().write(partial(_erase_some, model, user)):
+                pass
         _as_admin("", finish, ousting=user)
     except IntegrityError:
         raise AccountError(

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, TypeVar
 
-from flask import abort, current_app, redirect, request, session, url_for
+from flask import abort, current_app, g, redirect, request, session, url_for
 from flask_login import LoginManager, UserMixin, current_user, login_user, logout_user
 from sqlalchemy import Connection, bindparam, select
 from werkzeug import Response
@@ -85,7 +85,10 @@ def me() -> User:
 
 
 def require_admin() -> User:
-    return user if (user := me()).is_admin else abort(403)
+    if not (user := me()).is_admin:
+        abort(403)
+    g.needed_admin = True  # For the audit log.
+    return user
 
 
 def public(view: V) -> V:

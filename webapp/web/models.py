@@ -17,11 +17,13 @@ def own_model(agent: type[ChatAgent]) -> str:
 
 
 def pickable_models() -> list[str]:
-    """What an admin has listed, with the default of each provider that is set up."""
+    """The default, and what is listed. With no list, the environment's providers' defaults."""
     catalog = environment.catalog
     listed = [qualified(name) for name in runtime().settings.model_names()]
+    listed = listed or catalog.chosen_models()
     if not listed and not runtime().settings.model:
-        listed = [f"{p.name}/{p.default_model}" for p in catalog.configured() if p.default_model]
+        presets = filter(catalog.is_from_environment, catalog.configured())
+        listed = [f"{p.name}/{p.default_model}" for p in presets if p.default_model]
     return list(dict.fromkeys([catalog.default_name(), *listed]))
 
 

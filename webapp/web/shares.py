@@ -7,7 +7,7 @@ from sqlalchemy.exc import IntegrityError
 from webapp.rendering.turns import render_turn
 from webapp.reports.snapshots import PAGE_TURNS, finished_ends, shared_turns
 from webapp.runtime.queueing import Refused
-from webapp.storage import ChatShare
+from webapp.storage import AgentContext, ChatShare, User
 from webapp.web.access import own_chat_or_404, public
 from webapp.web.extensions import go_to, id_in
 
@@ -50,6 +50,9 @@ def revoke(chat_id: int, share_id: int) -> ResponseReturnValue:
 @public
 def show(token: str) -> ResponseReturnValue:
     share = ChatShare.select().where(token=token).first() or abort(404, _GONE)
+    chat = AgentContext.find(share.context_id) or abort(404, _GONE)
+    if User.select().where(id=chat.owner_id, disabled=True).first():
+        abort(404, _GONE)
     page = id_in("page") or 1
     turns = shared_turns(share, page) or abort(404, _GONE)
     html = render_template(

@@ -138,7 +138,7 @@ def running_now(scope: Scope) -> list[AnyRow]:
 class Failure:
     cause: str
     count: int
-    latest: AnyRow  # Its `id`, `created_at`, `trace_id` and `error`.
+    latest: AnyRow  # Its `id`, `created_at`, `trace_id`, `error` and `user`.
 
 
 def failures(scope: Scope) -> list[Failure]:
@@ -149,9 +149,12 @@ def failures(scope: Scope) -> list[Failure]:
         .where(*within(scope.filters.period, runs.created_at))
         .group_by(runs.error_kind)
     )
-    example = select(*runs["id", "created_at", "trace_id", "error"])
+    owner = select(User.name).where(User.id == runs.owner_id).scalar_subquery().label("user")
+    example = select(*runs["id", "created_at", "trace_id", "error"], owner)
     found = [
-        Failure(cause or NONE, count, scope.connection.execute(example.filter_by(id=last)).one())
+        Failure(
+            cause or NONE, count, scope.connection.execute(example.where(runs.id == last)).one()
+        )
         for cause, count, last in scope.connection.execute(failed).all()
     ]
     return sorted(found, key=lambda failure: (-failure.count, failure.cause))

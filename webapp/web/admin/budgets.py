@@ -14,6 +14,7 @@ from webapp.storage.columns import now, to_nano
 from webapp.storage.database import database
 from webapp.web.access import require_admin
 from webapp.web.admin.typed import dollars, whole_number
+from webapp.web.audit import audit
 from webapp.web.extensions import go_to, runtime
 
 bp = Blueprint("admin_budgets", __name__, url_prefix="/admin/budgets")
@@ -39,6 +40,11 @@ def _chosen_meter() -> Meter:
     if (period := request.form.get("period")) not in PERIODS:
         raise Refused("A budget is for a day or for a month.")
     return Meter(scope, period, subject)
+
+
+def _audit(action: str, meter: Meter, limit: str) -> None:
+    person = User.find(int(meter.subject)) if meter.scope == "person" else None
+    audit(action, f"{meter.scope} {meter.subject}".strip() + f": {limit}", person)
 
 
 @bp.get("")
@@ -68,13 +74,16 @@ def save() -> ResponseReturnValue:
             is_known = meter.scope in ("overall", "everyone") and not meter.subject
     if not is_known:
         raise Refused("Choose whom the budget is for. That person or agent is not here.")
-    set_budget(meter, to_nano(dollars("limit", "The limit", MAX_LIMIT)))
+    set_budget(meter, to_nano(limit := dollars("limit", "The limit", MAX_LIMIT)))
+    _audit("Set a budget", meter, f"${limit:f} a {meter.period}")
     return go_to(url_for(".index"))
 
 
 @bp.post("/delete")
 def delete() -> ResponseReturnValue:
-    remove_budget(_chosen_meter())
+    if (meter := _chosen_meter()).key in Budgets.load().limits:
+        _audit("Removed a budget", meter, PERIODS[meter.period])
+    remove_budget(meter)
     return go_to(url_for(".index"))
 
 
@@ -88,4 +97,5 @@ def options() -> ResponseReturnValue:
         "output_cap": whole_number("output_cap", "The output cap", 16, MAX_OUTPUT_CAP),
     }
     change_setting(KEY, lambda budgets: budgets.update(chosen))
+    audit("Changed budget options", ", ".join(f"{name} {value}" for name, value in chosen.items()))
     return go_to(url_for(".index"))

@@ -14,6 +14,7 @@ from webapp.storage.database import database
 from webapp.storage.own_prices import fill_in, own_prices, remove_price, set_price
 from webapp.web.access import require_admin
 from webapp.web.admin.typed import dollars
+from webapp.web.audit import audit
 from webapp.web.extensions import go_to
 
 bp = Blueprint("admin_prices", __name__, url_prefix="/admin/prices")
@@ -57,13 +58,16 @@ def index() -> str:
 def save() -> ResponseReturnValue:
     model = _typed_model()
     given = [name for name in ("cached", "cache_write") if request.form.get(name, "").strip()]
-    set_price(model, Rates(**{name: _rate(name) for name in ("input", "output", *given)}))
+    rates = {name: _rate(name) for name in ("input", "output", *given)}
+    set_price(model, Rates(**rates))
+    audit("Set a price", f"{model}: " + ", ".join(f"{n} ${rate:f}" for n, rate in rates.items()))
     return go_to(url_for(".index"))
 
 
 @bp.post("/delete")
 def delete() -> ResponseReturnValue:
-    remove_price(request.form.get("model", ""))
+    remove_price(model := request.form.get("model", ""))
+    audit("Removed a price", model[:MAX_NAME])
     return go_to(url_for(".index"))
 
 
@@ -72,4 +76,6 @@ def fill() -> ResponseReturnValue:
     model = request.form.get("model", "")
     if (rates := own_prices().get(model)) is None:
         raise Refused("Set this model's price first.")
-    return go_to(url_for(".index", filled=fill_in(model, rates)))
+    filled = fill_in(model, rates)
+    audit("Priced past calls", f"{model}: {filled:,}")
+    return go_to(url_for(".index", filled=filled))

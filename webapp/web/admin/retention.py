@@ -6,6 +6,7 @@ from flask.typing import ResponseReturnValue
 from webapp.storage.retention import MAX_DAYS, age_limit, count_older_than, set_age_limit
 from webapp.web.access import require_admin
 from webapp.web.admin.typed import whole_number
+from webapp.web.audit import audit
 from webapp.web.extensions import go_to, runtime
 
 bp = Blueprint("admin_retention", __name__, url_prefix="/admin/retention")
@@ -32,5 +33,6 @@ def save() -> ResponseReturnValue:
         if "confirm" not in request.form and any(due := count_older_than(days)):
             return render_template("admin/retention.html", days=days, due=due, asking=True)
     set_age_limit(days)
+    audit("Set retention", f"{days:,} days" if days else "No limit")
     runtime().sweeper.wake()
     return go_to(url_for(".index"))

@@ -11,6 +11,7 @@ from webapp.reports.dashboard import lists
 from webapp.reports.dashboard.paging import Listing
 from webapp.reports.dashboard.spending import SUMS, TOKENS
 from webapp.storage.columns import to_dollars
+from webapp.web.audit import audit_export, audit_list
 from webapp.web.dashboard.page import Here, bp, export, wants_csv
 
 _TOTALS = "input_tokens output_tokens generation_count unpriced_count estimated_count cost_usd"
@@ -49,14 +50,18 @@ def _cells(here: Here, rows: Iterator[Any], names: Sequence[str]) -> Iterator[li
 
 def _listed(here: Here, listing: Listing, name: str, columns: str) -> str | Response:
     sort = here.query.get("sort", "-time")
+    viewer, has_text = here.filters.viewer, name != "generations" or here.filters.text
     if wants_csv():
-        names = columns.split()
-        return export(name, names, _cells(here, listing.stream(here.filters, sort), names))
+        names, rows = columns.split(), listing.stream(here.filters, sort)
+        rows = audit_export(viewer, rows, f"{name}.csv") if has_text else rows
+        return export(name, names, _cells(here, rows, names))
     if "totals" in request.args:  # They read every row, so the page asks for them afterwards.
         sums = (*SUMS, *TOKENS) if name == "generations" else ()
         return here.render("_totals", total=listing.summed(here.filters, *sums), name=name)
     marks = {"after": request.args.get("after"), "before": request.args.get("before")}
     page = listing.page(here.filters, sort, after=marks["after"], before=marks["before"])
+    if has_text:
+        audit_list(viewer, (row.user for row in page.rows), name)
     return here.render(name, page=page, sort=sort, first_page=not any(marks.values()))
 
 

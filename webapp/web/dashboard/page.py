@@ -15,6 +15,7 @@ from webapp.reports.dashboard.conditions import FAILURES
 from webapp.reports.dashboard.filters import NONE, STATUSES, Filters
 from webapp.reports.dashboard.periods import RANGES, FilterError, Period, zone_named
 from webapp.web.access import me
+from webapp.web.audit import audit_read
 from webapp.web.downloads import csv_bytes, download
 
 bp = Blueprint("dashboard", __name__)
@@ -32,6 +33,8 @@ def opening(owner_id: int | None, kind: str, record_id: int) -> None:
     """Every page that shows what was said passes here first: a `run`, `context` or `generation`."""
     if owner_id != me().id and not me().is_admin:
         abort(404)
+    action = {"run": "Read a trace", "context": "Read a conversation"}.get(kind, f"Read a {kind}")
+    audit_read(me(), action, owner_id, f"{kind} {record_id}")
 
 
 class Here:

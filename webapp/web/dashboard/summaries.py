@@ -1,5 +1,7 @@
 """The overview and the costs."""
 
+from typing import Any
+
 from flask import Response
 
 from webapp.reports.dashboard import activity, spending
@@ -7,6 +9,7 @@ from webapp.reports.dashboard.periods import FilterError
 from webapp.reports.dashboard.scope import looking_at
 from webapp.reports.dashboard.spending import DIMENSIONS, Dimension, Spend
 from webapp.storage.columns import to_dollars
+from webapp.web.audit import audit_list
 from webapp.web.dashboard import charts
 from webapp.web.dashboard.lists import dollars
 from webapp.web.dashboard.page import Here, bp, export
@@ -24,13 +27,16 @@ def overview() -> str:
         timeline = scope.timeline()
         spent = spending.over_time(scope, timeline, None)
         turns, each = activity.turns_over_time(scope, timeline)
-        found = {
+        found: dict[str, Any] = {
             "spent_before": before and spending.spent(scope, before),
             "turns_before": before and activity.turns_during(scope, before),
             "running": activity.running_now(scope),
             "costliest": activity.costliest_chats(scope),
             "failures": activity.failures(scope),
         }
+    quoted = [*found["running"], *(chat.context for chat in found["costliest"] if chat.context)]
+    quoted += [failure.latest for failure in found["failures"]]
+    audit_list(here.filters.viewer, (row.user for row in quoted), "overview")
     return here.render(
         "overview",
         before=before,
@@ -52,6 +58,7 @@ def running() -> str:
     here = Here()
     with looking_at(here.filters) as scope:
         turns = activity.running_now(scope)
+    audit_list(here.filters.viewer, (turn.user for turn in turns), "overview")
     return here.render("_running", running=turns, max_running=activity.MAX_RUNNING)
 
 

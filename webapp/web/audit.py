@@ -1,0 +1,83 @@
+"""The audit log's page, and how other pages write to it."""
+
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import unquote
+
+from flask import Blueprint, Response, g, render_template, request
+from sqlalchemy import or_
+
+from webapp.reports.dashboard.periods import zone_named
+from webapp.storage import AuditEntry, User
+from webapp.storage.audit import record, record_read
+from webapp.storage.database import database
+from webapp.storage.users import MAX_NAME, name_key
+from webapp.web.access import me, require_admin
+from webapp.web.extensions import id_in
+
+bp = Blueprint("audit", __name__)
+PAGE_ENTRIES = 100
+_AUDITED_IN_STORAGE = ("people", "providers")
+
+
+def audit(action: str, detail: str = "", person: User | None = None) -> None:
+    """Record what the admin who is asking has just done."""
+    actor, g.audited = me(), True
+    database().write(lambda connection: record(connection, actor, action, person, detail))
+
+
+@bp.after_app_request
+def _audit_the_rest(response: Response) -> Response:
+    """No admin's form goes unrecorded for want of a call to `audit`. Its fields are left out."""
+    went_through = response.status_code in (204, 303) or "HX-Redirect" in response.headers
+    unrecorded = "audited" not in g and request.blueprint not in _AUDITED_IN_STORAGE
+    if request.method == "POST" and went_through and unrecorded and "needed_admin" in g:
+        audit("Made a change", request.path[:200])
+    return response
+
+
+def audit_read(reader: User, action: str, owner_id: int | None, detail: str) -> None:
+    """Call it before someone's text is sent. One's own, and nobody's, is not recorded."""
+    if owner_id and owner_id != reader.id:
+        record_read(reader, action, User.select().where(id=owner_id).all(), detail)
+
+
+def audit_list(
+    reader: User, owners: Iterable[str | None], detail: str, action: str = "Saw excerpts in a list"
+) -> None:
+    """The same for rows that hold titles or excerpts, by their owners' names."""
+    if keys := {name_key(name) for name in owners if name and name != reader.name}:
+        record_read(reader, action, User.select().where(User.name_key.in_(keys)).all(), detail)
+
+
+def audit_export(reader: User, rows: Iterable[Any], detail: str) -> Iterator[Any]:
+    """Pass on rows that have a `user`, recording each owner before their first row leaves."""
+    seen = set()
+    for row in rows:
+        if row.user not in seen:
+            seen.add(row.user)
+            audit_list(reader, [row.user], detail, "Exported excerpts")
+        yield row
+
+
+@bp.app_template_filter()
+def local_time(moment: datetime) -> str:
+    local = moment.astimezone(zone_named(unquote(request.cookies.get("tz", ""))) or UTC)
+    return f"{local.day} {local:%b %Y, %H:%M %Z}"
+
+
+@bp.get("/admin/audit")
+def index() -> str:
+    require_admin()
+    entries = AuditEntry.select()
+    if before := id_in("before"):
+        entries = entries.where(AuditEntry.id < before)
+    if (kind := request.args.get("kind")) in ("change", "read"):
+        entries = entries.where(kind=kind)
+    if name := request.args.get("q", "").strip()[:MAX_NAME]:
+        names = (AuditEntry.actor, AuditEntry.person)
+        entries = entries.where(or_(*(n.icontains(name, autoescape=True) for n in names)))
+    found = entries.recent().limit(PAGE_ENTRIES + 1).all()
+    more = len(found) > PAGE_ENTRIES
+    return render_template("admin/audit.html", entries=found[:PAGE_ENTRIES], more=more)
