@@ -453,6 +453,11 @@ def upgrade() -> None:
         postgresql_where=sa.text("finished_at IS NULL"),
     )
     op.create_index("ix_agent_runs_version_digest", "agent_runs", ["version_digest"])
+    op.create_index(
+        "ix_agent_runs_versions",
+        "agent_runs",
+        ["agent", "purpose", "version_digest", "created_at", "owner_id"],
+    )
     op.create_table(
         "attachments",
         sa.Column("id", INTEGER, nullable=False),

@@ -37,6 +37,7 @@ from webapp.storage.statements import update_row
 UNFINISHED = ("pending", "running", "waiting")
 FINISHED = ("complete", "failed", "cancelled", "interrupted")
 _HOLDS_ITS_CHAT = text("in_chat AND status != 'pending' AND finished_at IS NULL")
+_BY_VERSION = ("agent", "purpose", "version_digest", "created_at", "owner_id")
 _IS_CUSTOM = text("custom_context IS NOT NULL")
 TRIALS = ("replay", "judge")  # The purposes of runs that try an agent out.
 _HAS_SOURCE = text("source_id IS NOT NULL")
@@ -135,6 +136,7 @@ class AgentRun(Record):
             Index(None, "created_at"),
             Index(None, "owner_id", "created_at"),
             Index(None, "owner_id", "client_id", unique=True),
+            Index("ix_agent_runs_versions", *_BY_VERSION),
             Index(None, "source_id", sqlite_where=_HAS_SOURCE, postgresql_where=_HAS_SOURCE),
             Index(None, "custom_context", sqlite_where=_IS_CUSTOM, postgresql_where=_IS_CUSTOM),
             Index(
