@@ -23,6 +23,7 @@ PAGE_TITLES = 20
 _TITLES_ABOVE_HITS = 5
 _TAG = re.compile(r'(?<!\S)#(?:"([^"]+)"?|(\S+))')
 _chats, _messages = AgentContext.__table__.c, AgentMessage.__table__.c
+_NEWEST = (_chats.updated_at.desc(), _chats.id.desc())
 _CHATS = select(_chats.id, _chats.title, _chats.tags, _chats.archived, _chats.updated_at)
 
 
@@ -70,12 +71,7 @@ def search_chats(owner_id: int, query: str, *, skip: int = 0, before: int | None
             _find_texts(connection, results, chats, query, owner_id, before, marker)
         if not before:
             limit = _TITLES_ABOVE_HITS if results.texts else PAGE_TITLES
-            newest = chats.order_by(_chats.updated_at.desc(), _chats.id.desc())
-            with connection.execute(newest) as rows:
-                named = (r for r in rows if marker.finds_all(" ".join([r.title, *(r.tags or ())])))
-                page = list(islice(named, skip, skip + limit + 1))
-            results.titles = [Found(chat, marker.whole(chat.title)) for chat in page[:limit]]
-            results.more_titles = skip + limit if len(page) > limit else None
+            _find_titles(connection, results, chats, marker, skip, limit)
     return results
 
 
@@ -94,6 +90,23 @@ def _take_tags(query: str, known: Sequence[str]) -> tuple[str, list[list[str]]]:
 
 def _has_tag(tag: str) -> ColumnElement[bool]:
     return cast(_chats.tags, Text).contains(dump_json(tag).decode(), autoescape=True)
+
+
+def _find_titles(
+    connection: Connection,
+    results: Results,
+    chats: Select[*tuple[Any, ...]],
+    marker: Highlighter,
+    skip: int,
+    limit: int,
+) -> None:
+    names = chats.with_only_columns(_chats.id, _chats.title, cast(_chats.tags, Text))
+    with connection.execute(names.order_by(*_NEWEST)) as rows:
+        named = (row[0] for row in rows if marker.finds_all(f"{row[1]} {row[2] or ''}"))
+        ids = list(islice(named, skip, skip + limit + 1))
+    page = connection.execute(_CHATS.where(_chats.id.in_(ids[:limit])).order_by(*_NEWEST))
+    results.titles = [Found(chat, marker.whole(chat.title)) for chat in page]
+    results.more_titles = skip + limit if len(ids) > limit else None
 
 
 def _find_texts(

@@ -18,12 +18,13 @@ class Highlighter:
             " +".join(map(re.escape, term.words)) + ("[^ ]*" if term.is_open else "(?![^ ])")
             for term in sorted(terms, key=lambda term: -len(term.words))
         ]
+        self._longest = max((word for term in terms for word in term.words), key=len, default="")
         self._each = [re.compile(f"(?<![^ ]){pattern}") for pattern in patterns]
         self._any = re.compile(f"(?<![^ ])(?:{'|'.join(patterns) or '(?!)'})")
 
     def finds_all(self, text: str) -> bool:
         words = searchable(text)
-        return all(pattern.search(words) for pattern in self._each)
+        return self._longest in words and all(pattern.search(words) for pattern in self._each)
 
     def whole(self, text: str) -> Marked:
         text = composed(text)

@@ -26,6 +26,10 @@ def hits(terms: Sequence[Term], owner_id: int | None) -> Select[int]:
     return found.where(_INDEX.c.message_search.match(" AND ".join(phrases)))
 
 
+def is_purged(connection: Connection) -> bool:
+    return not connection.scalar(_DELETIONS)
+
+
 def purge_deleted() -> Iterator[None]:
     """Rewrite the index without the words of deleted messages, in one short write for each step.
 
