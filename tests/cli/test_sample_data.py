@@ -8,7 +8,16 @@ from webapp.agentlib.requests import request_as_sent
 from webapp.agentlib.testing import temporary_database
 from webapp.cli import main
 from webapp.cli._sample.filling import fill
-from webapp.storage import AgentContext, AgentGeneration, AgentRun, LedgerEntry, Span, User
+from webapp.reports.search import matching_messages
+from webapp.storage import (
+    AgentContext,
+    AgentGeneration,
+    AgentMessage,
+    AgentRun,
+    LedgerEntry,
+    Span,
+    User,
+)
 from webapp.storage.columns import now, to_nano
 from webapp.storage.runs import refresh_totals
 
@@ -61,6 +70,14 @@ def test_sample_chats_open_like_real_ones(client, alice):
     assert chats
     for chat in chats:
         assert "data-turn-id" in client.get(f"/chats/{chat.id}").text
+
+
+def test_sample_messages_can_be_searched(database):
+    sample(300)
+    with database.read() as connection:
+        found = set(connection.scalars(matching_messages("warranty")))
+    assert found
+    assert found == {m.id for m in AgentMessage.select() if "warranty" in m.content}
 
 
 def test_a_seed_gives_the_same_chats_again(database):

@@ -1,4 +1,5 @@
 import os
+import random
 from datetime import timedelta
 from io import BytesIO
 from pathlib import Path
@@ -20,9 +21,19 @@ from webapp.agentlib import (
     tool,
 )
 from webapp.agentlib.requests import request_as_sent
-from webapp.storage import AgentContext, AgentGeneration, AgentRun, LedgerEntry
+from webapp.storage import (
+    AgentContext,
+    AgentGeneration,
+    AgentRun,
+    Base,
+    ContextBase,
+    GenerationBase,
+    LedgerEntry,
+    MessageBase,
+)
 from webapp.storage.columns import now
-from webapp.storage.retention import count_older_than, empty_log, set_age_limit, sweep
+from webapp.storage.retention import count_older_than, set_age_limit, sweep
+from webapp.storage.scrubbing import scrub
 from webapp.storage.search_index import purge_deleted
 
 MARK = "zqxwombat"
@@ -96,7 +107,7 @@ def tables_with_mark(database):
 def assert_no_mark(database):
     list(purge_deleted())
     assert tables_with_mark(database) == set()
-    empty_log()
+    scrub()
     files = [path for path in Path(os.environ["GLASSDESK_DATA"]).rglob("*") if path.is_file()]
     assert [path.name for path in files if MARK.encode() in path.read_bytes()] == []
 
@@ -106,19 +117,20 @@ def ledger(database):
         return connection.execute(LedgerEntry.__table__.select()).all()
 
 
-def age(database, days):
+def age(database, days, contexts=AgentContext):
     then = now() - timedelta(days=days)
     runs = AgentRun.__table__.update()
     with database.transaction() as connection:
-        connection.execute(AgentContext.__table__.update(), {"updated_at": then})
+        connection.execute(contexts.__table__.update(), {"updated_at": then})
         connection.execute(runs, {"created_at": then})
         connection.execute(runs.where(AgentRun.finished_at.is_not(None)), {"finished_at": then})
 
 
 @pytest.mark.parametrize("how", ["deleted", "aged"])
 def test_a_chats_text_goes_from_every_table_and_file_and_its_ledger_stays(
-    provider, alice, database, how
+    provider, alice, database, how, monkeypatch
 ):
+    monkeypatch.setattr("webapp.storage.scrubbing.MAX_REWRITE_BYTES", 0)  # As for a large file.
     chat = marked_chat(provider, alice)
     before = ledger(database)
     assert tables_with_mark(database) >= {
@@ -138,12 +150,64 @@ def test_a_chats_text_goes_from_every_table_and_file_and_its_ledger_stays(
 
 
 def test_a_chats_files_and_shared_snapshots_go_with_it(client, database):
-    chat_id = client.start_chat("Read this", files=(BytesIO(LONG.encode()), f"{MARK}.txt"))
+    chat_id = client.start_chat(f"Read {MARK}", files=(BytesIO(LONG.encode()), f"{MARK}.txt"))
     client.send(chat_id, f"say {MARK}")
     assert client.submit(f"/chats/{chat_id}/shares").status_code < 400
-    assert {"attachments", "shares"} <= tables_with_mark(database)
+    assert {"attachments", "chat_shares"} <= tables_with_mark(database)
     client.submit(f"/chats/{chat_id}/delete")
     assert_no_mark(database)
+
+
+def test_no_copy_stays_in_the_gaps_of_pages_that_other_chats_share(alice, database):
+    dice = random.Random(1)
+    chats = [AgentContext(**ScoutAgent.chat_columns(alice)).save() for _ in range(150)]
+    doomed = dice.sample(chats, 100)
+    with database.transaction() as connection:
+        for chat in chats * 8:
+            text = f"{MARK if chat in doomed else 'kept'} " * dice.choice([1, 5, 30, 100, 200])
+            chat.append(connection, [{"role": "user", "content": text}])
+    for chat in doomed:
+        chat.delete()
+    assert_no_mark(database)
+
+
+def test_a_replay_and_its_judge_go_with_their_turn(provider, alice, database):
+    provider.reply("Hello.").reply(MARK).reply(MARK)
+    source = (agent := ScoutAgent(user=alice)).answer("Hi").generate().run
+    for task in ("replay", "judge"):
+        run = JobAgent().work(f"{task} {MARK}").generate().run
+        run.source_id = source.id
+        source = run.save()
+    agent.conversation.record.delete()
+    assert_no_mark(database)
+
+
+def test_the_age_limit_covers_an_agents_own_tables(provider, alice, database):
+    before = set(Base.metadata.tables)
+
+    class DiarySession(ContextBase):
+        pass
+
+    class DiaryMessage(MessageBase):
+        pass
+
+    class DiaryGeneration(GenerationBase):
+        pass
+
+    class DiaryAgent(ClerkAgent):
+        thread = has_context(model=DiarySession, contextual="user")
+
+    try:
+        provider.reply(MARK)
+        DiaryAgent(user=alice).file(MARK).generate()
+        assert "diary_messages" in tables_with_mark(database)
+        age(database, 2, DiarySession)
+        set_age_limit(1)
+        list(sweep())
+        assert_no_mark(database)
+    finally:
+        for name in set(Base.metadata.tables) - before:
+            Base.metadata.remove(Base.metadata.tables[name])
 
 
 def test_instructions_stay_while_another_chat_was_given_them(provider, alice, bob, database):

@@ -4,7 +4,8 @@ import logging
 import threading
 
 from webapp.agentlib.recovery import settle_orphans
-from webapp.storage.retention import empty_log, sweep
+from webapp.storage.retention import sweep
+from webapp.storage.scrubbing import scrub
 
 log = logging.getLogger(__name__)
 _EVERY_SECONDS = 60
@@ -32,6 +33,6 @@ class Sweeper:
                 for _ in sweep():
                     if closed.wait(_PAUSE_SECONDS):
                         return
-                empty_log()
+                scrub()
             except Exception:
                 log.exception("Old chats were not removed, and will be tried again")

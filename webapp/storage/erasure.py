@@ -10,19 +10,21 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, exists, or_, select
 
+from webapp.storage.admin_settings import edit_setting
 from webapp.storage.base import Base
 
+ERASURES = "erasures"  # How many were `made`, and how many have been `scrubbed` from the file.
 _BUILT_IN = "agent_contexts"
 
 
 def context_models() -> dict[str, Any]:
     """Those that this process has loaded, by the name of their table."""
-    tables = Base.metadata.tables
+    declared = set(Base.metadata.tables.values())
     models: list[Any] = [mapper.class_ for mapper in Base.registry.mappers]
     return {
         model.__table__.name: model
         for model in models
-        if hasattr(model, "message_model") and tables.get(model.__table__.name) is model.__table__
+        if hasattr(model, "message_model") and model.__table__ in declared
     }
 
 
@@ -38,15 +40,18 @@ def erase_contexts(connection: Connection, model: Any, ids: Collection[int]) -> 
 
 
 def erase_runs(connection: Connection, which: ColumnElement[bool]) -> None:
-    """With the agents that ran as their tools, and instructions that no other run was given."""
+    """With their nested agents and replays, and instructions that no other run was given."""
     runs, blobs = Base.metadata.tables["agent_runs"], Base.metadata.tables["blobs"]
-    turns = select(runs.c.id).where(which).correlate(None)
     names = ("id", "turn_id", "context_id", "custom_context")
     found = select(*(runs.c[n] for n in (*names, "instructions_digest", "version_digest")))
-    family = or_(which, runs.c.turn_id.in_(turns))
-    replays = runs.c.source_id.in_(select(runs.c.id).where(family).correlate(None))
-    doomed = connection.execute(found.where(or_(family, replays))).all()
+    doomed: list[Any] = []
+    reached = which
+    while rows := connection.execute(found.where(reached)).all():
+        doomed += rows
+        ids = select(runs.c.id).where(reached).correlate(None)
+        reached = or_(runs.c.turn_id.in_(ids), runs.c.source_id.in_(ids))
     connection.execute(runs.delete().where(which))
+    edit_setting(connection, ERASURES, lambda seen: seen.update(made=seen.get("made", 0) + 1))
 
     threads = defaultdict(list)
     for run in doomed:

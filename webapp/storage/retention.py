@@ -11,7 +11,7 @@ from webapp.storage.admin_settings import change_setting, setting
 from webapp.storage.cache_entries import CacheEntry
 from webapp.storage.columns import now
 from webapp.storage.contexts import AgentContext
-from webapp.storage.database import BUSY_SECONDS, database
+from webapp.storage.database import database
 from webapp.storage.erasure import context_models, erase_contexts, erase_runs
 from webapp.storage.runs import AgentRun
 
@@ -94,17 +94,3 @@ def _erase(model: Any, still_old: Select[int], connection: Connection) -> None:
         erase_contexts(connection, model, ids)
     else:
         erase_runs(connection, _runs.c.id.in_(ids))
-
-
-def empty_log() -> None:
-    """SQLite's write-ahead log keeps old pages. If anyone is using it, this waits for next time."""
-    if not database().is_sqlite:
-        return
-    with database().read() as connection:
-        connection.exec_driver_sql("PRAGMA busy_timeout = 0")
-        try:
-            # The first copies the pages without keeping writers out.
-            for mode in ("PASSIVE", "TRUNCATE"):
-                connection.exec_driver_sql(f"PRAGMA wal_checkpoint({mode})").close()
-        finally:
-            connection.exec_driver_sql(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
