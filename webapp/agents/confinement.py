@@ -26,7 +26,7 @@ def confine(source: manifest.Manifest) -> None:
 
 
 def _faults(source: manifest.Manifest) -> Iterator[Fault]:
-    if source.model and not _is_set_up(source.model):
+    if source.model and not is_set_up(source.model):
         message = f"The model {shown(source.model)} is not set up on this server. Choose another."
         yield Fault(("model",), message)
     if source.tools:
@@ -39,10 +39,11 @@ def _faults(source: manifest.Manifest) -> Iterator[Fault]:
         yield from _unbounded(section.get("schema"), (name, "schema"))
 
 
-def _is_set_up(model: str) -> bool:
+def is_set_up(model: str) -> bool:
     """Any other name would fetch from the model hub, or call a provider's default address."""
     catalog, provider = environment.catalog, model.partition("/")[0].lower()
     listed = [catalog.default_name(), *map(qualified, environment.settings.model_names())]
+    listed += catalog.chosen_models()
     keyed = provider != LOCAL.name and any(p.name == provider for p in catalog.configured())
     return keyed or model in listed
 

@@ -31,6 +31,7 @@ __all__ = [
     "load_agent",
     "load_all",
     "parse",
+    "parse_all",
     "validate",
 ]
 
@@ -46,6 +47,12 @@ def load(source: Source, *, format: Format | None = None, name: str | None = Non
 def parse(text: str, *, format: Format = "agent.md", name: str | None = None) -> Manifest:
     """Read text as text, whatever it looks like."""
     return _one(_manifests(documents.from_text(text, _known(format), None), format, name))
+
+
+def parse_all(text: str, *, format: Format = "agent.md", default_name: str = "") -> list[Manifest]:
+    """Every agent in the text. `default_name` is for one that has no name."""
+    name = None if format == "crewai" else imports.slug(default_name) if default_name else None
+    return _manifests(documents.from_text(text, _known(format), None), format, name)
 
 
 def load_all(
