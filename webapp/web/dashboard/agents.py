@@ -18,6 +18,7 @@ from webapp.web.access import me
 from webapp.web.dashboard import charts
 from webapp.web.dashboard.lists import dollars
 from webapp.web.dashboard.page import Here, bp, export, wants_csv
+from webapp.web.dashboard.versions import history
 from webapp.web.extensions import runtime
 from webapp.web.models import own_model
 
@@ -57,7 +58,9 @@ def tools() -> str | Response:
 @bp.get("/agents")
 def agents() -> str | Response:
     here = Here("sort")
-    known = [slug for slug in runtime().registry.agents if here.filters.agent in (None, slug)]
+    known = [
+        slug for slug in runtime().registry.available_to(me()) if here.filters.agent in (None, slug)
+    ]
     with looking_at(here.filters) as scope:
         rows = agent_usage(scope, known)
     return _table(here, "agents", rows)
@@ -74,12 +77,13 @@ def _schemas(agent: type[ChatAgent]) -> tuple[list[Json], str | None]:
 
 @bp.get("/agents/<path:slug>")
 def agent(slug: str) -> str:
-    here = Here(default_range="30d", agent=slug)
-    found = runtime().registry.agents.get(slug)
+    here = Here("all", default_range="30d", agent=slug)
+    found = runtime().registry.find(slug, me())
     with looking_at(here.filters) as scope:
         timeline, costs = scope.timeline(), spending.breakdown(scope)
         spent = spending.over_time(scope, timeline, "model")
         turns, each = activity.turns_over_time(scope, timeline)
+        versions = history(scope, timeline, whole="all" in here.query)
     if not (found or turns.count or slug in choices_for(me()).agents):
         abort(404)
     schemas, problem = _schemas(found) if found else ([], None)
@@ -92,6 +96,7 @@ def agent(slug: str) -> str:
         problem=problem,
         spent=costs.total,
         turns=turns,
+        versions=versions,
         charts=[
             charts.spend_chart(here, timeline, spent, "model", list(costs.by["model"])),
             charts.latency_chart(here, timeline, each, whole=True),

@@ -1,0 +1,91 @@
+"""One version's finished turns, summed chat by chat for each measure."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sqlalchemy import BigInteger, Text, case, cast, func, literal_column, select
+
+from webapp.reports.dashboard.conditions import FAILURES, MICROSECONDS_TAKEN, runs, spans, within
+from webapp.reports.dashboard.scope import Scope
+from webapp.reports.versions.history import real_traffic
+from webapp.reports.versions.resampling import Chats
+
+# More would narrow no interval enough to matter, and would only slow the page.
+MAX_TURNS = 10_000
+_COLUMNS = {
+    "id": runs.id,
+    # A turn that has no context has nothing in common with any other.
+    "chat": func.coalesce(runs.context_id, -func.coalesce(runs.turn_id, runs.id)),
+    "complete": case((runs.status == "complete", 1), else_=0),
+    "failed": case((runs.status.in_(FAILURES), 1), else_=0),
+    "taken": func.coalesce(MICROSECONDS_TAKEN, 0),
+    "cost": runs.cost_nano,
+    "steps": runs.generation_count,
+    "unpriced": runs.unpriced_count,
+    "estimated": runs.estimated_count,
+    "rating": func.coalesce(runs.rating, 0),
+}
+_IS_CALL = (spans.kind == "tool") & spans.status.in_(("done", "error"))
+
+
+@dataclass(frozen=True, slots=True)
+class Traffic:
+    measures: dict[str, Chats]
+    turns: int
+    unpriced: int  # Turns that the cost leaves out.
+    estimated: int
+    is_cut: bool  # There are earlier turns than these.
+
+
+def _columns(scope: Scope, query: Any) -> dict[str, Any]:
+    """As one text for each column, which is far quicker to read than as rows."""
+    rows = query.subquery()
+    packed = (func.aggregate_strings(cast(column, Text), ",") for column in rows.c)
+    texts = scope.connection.execute(select(*packed)).one()
+    arrays = (np.fromstring(text or "", dtype=np.int64, sep=",") for text in texts)
+    return dict(zip(rows.c.keys(), arrays, strict=True))
+
+
+def traffic_of(scope: Scope, digest: str) -> Traffic:
+    latest = (
+        select(runs.id)
+        .where(*real_traffic(scope), *within(scope.filters.period, runs.created_at))
+        .where(runs.version_digest == digest, runs.finished_at.is_not(None))
+        .order_by(runs.created_at.desc())
+        .limit(MAX_TURNS)
+    )
+    wanted = (cast(column, BigInteger).label(name) for name, column in _COLUMNS.items())
+    turn = _columns(scope, latest.with_only_columns(*wanted))
+    kind = case(
+        (spans.kind == "approval", 2), (spans.status == "error", 1), else_=literal_column("0")
+    )
+    steps = select(spans.run_id, kind.label("kind")).where(
+        spans.run_id.in_(latest), ~spans.by_hand, _IS_CALL | (spans.kind == "approval")
+    )
+    step, order = _columns(scope, steps), np.argsort(turn["id"])
+    of_turn = order[np.searchsorted(turn["id"], step["run_id"], sorter=order)]
+    done, failed, waits = (
+        np.bincount(of_turn[step["kind"] == n], minlength=len(order)) for n in range(3)
+    )
+    chat = np.unique(turn["chat"], return_inverse=True)[1]
+
+    def summed(values: Any, counts: Any) -> Chats:
+        totals, sizes = np.bincount(chat, values * (counts > 0)), np.bincount(chat, counts)
+        return Chats(totals[sizes > 0], sizes[sizes > 0])
+
+    priced, complete = turn["unpriced"] == 0, turn["complete"]
+    measures = {
+        "cost": summed(turn["cost"], priced),
+        # How long a person took to approve a call says nothing about the version.
+        "time": summed(np.log(np.maximum(turn["taken"] / 1000, 1)), complete * (waits == 0)),
+        "steps": summed(turn["steps"], complete),
+        "tool_failures": summed(failed, done + failed),
+        "errors": summed(turn["failed"], np.ones(len(chat))),
+        "ratings": summed(turn["rating"] > 0, turn["rating"] != 0),
+    }
+    unpriced, estimated = int((~priced).sum()), int((priced & (turn["estimated"] > 0)).sum())
+    is_cut = len(chat) == MAX_TURNS and bool(
+        scope.connection.scalar(latest.offset(MAX_TURNS).limit(1))
+    )
+    return Traffic(measures, len(chat), unpriced, estimated, is_cut)
