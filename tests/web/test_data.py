@@ -137,3 +137,16 @@ def test_nobody_else_gets_an_export_or_a_report(client, client_for, bob, admin):
     assert "export.json" in client.get("/data").text
     client.submit("/data/report/delete")
     assert "export.json" not in client.get("/data").text
+
+
+def test_an_imported_file_reaches_the_model_and_a_lone_chat_says_it_lacks_it(
+    client, client_for, bob, admin, mock_server
+):
+    chat_id = client.start_chat("Read it", files=(io.BytesIO(b"Stock is 7."), "stock.txt"))
+
+    bring_in(other := client_for(bob), client.get("/data/archive.zip").data)
+    other.send(newest_chat().id, "And now?")
+
+    assert "Stock is 7." in json.dumps(mock_server.requests[-1])
+    report = bring_in(client_for(admin), exported(client, chat_id))
+    assert "Attached files: only the archive of all your data holds them." in report["skipped"]

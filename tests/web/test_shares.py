@@ -1,3 +1,5 @@
+import io
+
 from tests.support.chats import make_chat
 from tests.support.web import eventually, settled
 from webapp.storage import AgentRun, ChatShare
@@ -82,3 +84,11 @@ def test_nobody_else_lists_makes_or_revokes_links(client, alice, client_for, bob
         for chat_id in (chat.id, own.id):
             assert other.submit(f"/chats/{chat_id}/shares/{made.id}/delete").status_code == 404
     assert ChatShare.select().count() == 1
+
+
+def test_attached_files_are_not_shared(client, client_for):
+    chat_id = client.start_chat("Read it", files=(io.BytesIO(b"Stock is 7."), "stock.txt"))
+
+    page = client_for(None).get(share(client, chat_id, shows_work="1")).text
+
+    assert "Read it" in page and "stock.txt" not in page and "Stock is 7" not in page
