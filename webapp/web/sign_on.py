@@ -49,6 +49,10 @@ def _failed(error: AccountError) -> ResponseReturnValue:
     return login_page(str(error)), 403
 
 
+def _issuer() -> str:
+    return (runtime().settings.oidc_issuer or "").removesuffix(_DISCOVERY).rstrip("/")
+
+
 def _client() -> Any:
     """Made on first use, so the app starts without the provider, and without Authlib's imports."""
     if not (settings := runtime().settings).oidc_issuer:
@@ -61,8 +65,7 @@ def _client() -> Any:
             "sso",
             client_id=settings.oidc_client_id,
             client_secret=settings.oidc_client_secret,
-            server_metadata_url=settings.oidc_issuer.removesuffix(_DISCOVERY).rstrip("/")
-            + _DISCOVERY,
+            server_metadata_url=_issuer() + _DISCOVERY,
             client_kwargs={
                 "scope": " ".join(scopes),
                 "code_challenge_method": "S256",
@@ -100,7 +103,16 @@ def _plain_failures() -> Iterator[None]:
 def _provider_url(**remembered: object) -> str:
     client, back = _client(), url_for("sign_on.callback", _external=True)
     with _plain_failures():
+        if client.load_server_metadata()["issuer"].rstrip("/") != _issuer():
+            raise AccountError(
+                "The provider calls itself by another URL. Ask an admin to set "
+                "GLASSDESK_OIDC_ISSUER to the issuer in its discovery document."
+            )
         attempt = client.create_authorization_url(back)
+    # Abandoned attempts would fill the cookie, which a browser then drops.
+    earlier = sorted((session[key]["exp"], key) for key in session if key.startswith("_state_sso_"))
+    for _, key in earlier[:-2]:
+        del session[key]
     client.save_authorize_data(redirect_uri=back, **attempt, **remembered)
     return str(attempt["url"])
 
@@ -122,7 +134,10 @@ def leave_to_connect() -> ResponseReturnValue:
 
 
 def _claims(client: Any, rules: Rules) -> Claims:
-    token = client.authorize_access_token()
+    expected = {"iss": client.load_server_metadata()["issuer"], "aud": client.client_id}
+    token = client.authorize_access_token(
+        claims_options={name: {"values": [value]} for name, value in expected.items()}
+    )
     if "id_token" not in token:  # Without one, nothing in the answer has been checked.
         raise AccountError("The provider sent no ID token. Ask an admin to check its settings.")
     claims = dict(token["userinfo"])
@@ -130,6 +145,8 @@ def _claims(client: Any, rules: Rules) -> Claims:
         raise AccountError("The provider did not say who you are.")
     if rules.lacks_something(claims) and client.server_metadata.get("userinfo_endpoint"):
         more = dict(client.userinfo(token=token))
+        if more.get("sub") != claims["sub"]:
+            raise AccountError("The provider's answers were about two different people.")
         if claims.get("email", more.get("email")) != more.get("email"):
             more.pop("email_verified", None)  # It speaks of another address.
         claims = more | claims
@@ -141,7 +158,7 @@ def _claims(client: Any, rules: Rules) -> Claims:
 def callback() -> ResponseReturnValue:
     client, settings = _client(), runtime().settings
     attempt = client.framework.get_state_data(session, request.args.get("state"))
-    if attempt is None and "error" not in request.args:
+    if attempt is None and "error" not in request.args:  # Some refusals come without a state.
         raise AccountError(_STALE)
     rules = Rules.of(settings)
     with _plain_failures():

@@ -25,6 +25,7 @@ from webapp.storage.columns import now
 from webapp.storage.database import database
 from webapp.web.access import signed_in_user
 from webapp.web.catch_up import checkpoint_now
+from webapp.web.request_rate import limit_request_rate
 
 log = logging.getLogger(__name__)
 _WATCH_SECONDS = 1
@@ -145,6 +146,7 @@ class _Gate:
 
     def _admit(self, environ: WSGIEnvironment) -> int:
         with self._app.request_context(environ):
+            limit_request_rate()
             if (user := signed_in_user()) is None:
                 raise Forbidden("Sign in first.")
         with self._lock:
