@@ -89,6 +89,7 @@ def upgrade() -> None:
         sa.Column("password_hash", sa.Text()),
         sa.Column("is_admin", sa.Boolean(), nullable=False),
         sa.Column("disabled", sa.Boolean(), nullable=False),
+        sa.Column("time_zone", sa.Text()),
         sa.PrimaryKeyConstraint("id", name="pk_users"),
         sa.UniqueConstraint("name_key", name="uq_users_name_key"),
         sqlite_autoincrement=True,
@@ -436,6 +437,13 @@ def upgrade() -> None:
         "ix_agent_runs_owner_id_client_id", "agent_runs", ["owner_id", "client_id"], unique=True
     )
     op.create_index("ix_agent_runs_owner_id_created_at", "agent_runs", ["owner_id", "created_at"])
+    op.create_index(
+        "ix_agent_runs_purpose",
+        "agent_runs",
+        ["purpose"],
+        sqlite_where=sa.text("purpose IN ('replay', 'judge')"),
+        postgresql_where=sa.text("purpose IN ('replay', 'judge')"),
+    )
     op.create_index(
         "ix_agent_runs_source_id",
         "agent_runs",

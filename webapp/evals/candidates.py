@@ -133,7 +133,8 @@ class Candidate:
     @classmethod
     def load(cls, stored: Json) -> Self:
         limit = stored["max_cost"] and Decimal(stored["max_cost"])
-        return cls(**stored | {"options": Options(**stored["options"]), "max_cost": limit})
+        fields: Json = stored | {"options": Options(**stored["options"]), "max_cost": limit}
+        return cls(**fields)
 
 
 class _Rehearsal:

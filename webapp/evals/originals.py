@@ -49,7 +49,7 @@ def read_original(run: AgentRun, reader_id: int | None) -> Original:
         )
         later = resolve(connection, last["messages"], made) if last else []
         results = _tool_results(connection, run, later)
-        instructions = first and read_blob(connection, first["instructions"])
+        instructions = read_blob(connection, first["instructions"]) if first else ""
         offered = (first and read_blob(connection, first["tools"])) or []
     candidate = None
     if first and run.version_digest:

@@ -45,6 +45,11 @@ class Outcome:
     estimated_count: int = 0
 
     @property
+    def model_ms(self) -> int | None:
+        """What can be compared with a replay, whose tools take no time."""
+        return self.duration_ms and self.duration_ms - self.tool_ms
+
+    @property
     def calls(self) -> list[Step]:
         return [step for step in self.steps if step.tool is not None]
 
@@ -57,7 +62,8 @@ class Outcome:
 
     @classmethod
     def load(cls, stored: Json) -> Self:
-        return cls(**stored | {"steps": [Step(**step) for step in stored["steps"]]})
+        fields: Json = stored | {"steps": [Step(**step) for step in stored["steps"]]}
+        return cls(**fields)
 
 
 def generations_of(connection: Connection, run: AgentRun) -> type[GenerationBase]:

@@ -10,6 +10,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 from webapp.providers.exchange import Json
 from webapp.providers.text import dump_json, is_shallow
 
+_MOST_BRACKETS = 30  # Which also keeps it within the depth that a file may have.
+
 
 def _as_text(value: object) -> object:
     """Only a whole number is sure to read as it was typed: 1.50 would become 1.5."""
@@ -36,16 +38,16 @@ class Part(BaseModel):
 class ToolResult(Part):
     tool: Text
     arguments: Json = {}
-    result: Any  # Text, or data that the model reads as JSON.
+    result: Any = ""  # Text, or data that the model reads as JSON.
 
     @classmethod
     def of(cls, tool: str, arguments: Json, text: str) -> Self:
-        """As data, if that gives back the very same text."""
+        """As data, if it is small enough to edit and gives back the very same text."""
         try:
-            data = json.loads(text)
-        except (ValueError, RecursionError):
+            data = json.loads(text) if text.count("{") + text.count("[") <= _MOST_BRACKETS else None
+        except ValueError:
             data = None
-        exact = isinstance(data, dict | list) and is_shallow(data) and _as_json(data) == text
+        exact = isinstance(data, dict | list) and _as_json(data) == text
         return cls(tool=tool, arguments=arguments, result=data if exact else text)
 
     @property

@@ -40,6 +40,7 @@ _HOLDS_ITS_CHAT = text("in_chat AND status != 'pending' AND finished_at IS NULL"
 _BY_VERSION = ("agent", "purpose", "version_digest", "created_at", "owner_id")
 _IS_CUSTOM = text("custom_context IS NOT NULL")
 TRIALS = ("replay", "judge")  # The purposes of runs that try an agent out.
+IS_TRIAL = text(f"purpose IN {TRIALS}")  # Written out, so that its index is used.
 _HAS_SOURCE = text("source_id IS NOT NULL")
 _IS_UNFINISHED = text("finished_at IS NULL")
 
@@ -137,6 +138,7 @@ class AgentRun(Record):
             Index(None, "owner_id", "created_at"),
             Index(None, "owner_id", "client_id", unique=True),
             Index("ix_agent_runs_versions", *_BY_VERSION),
+            Index(None, "purpose", sqlite_where=IS_TRIAL, postgresql_where=IS_TRIAL),
             Index(None, "source_id", sqlite_where=_HAS_SOURCE, postgresql_where=_HAS_SOURCE),
             Index(None, "custom_context", sqlite_where=_IS_CUSTOM, postgresql_where=_IS_CUSTOM),
             Index(

@@ -27,9 +27,9 @@ def read_text(path: Path, key: Key = ()) -> str:
     return decoded(data, path.name, key)
 
 
-def decoded(data: bytes, name: str, key: Key = ()) -> str:
-    if len(data) > MAX_SIZE:
-        raise Fault(key, f"{name} is over the limit of {MAX_SIZE:,} bytes. Shorten it.")
+def decoded(data: bytes, name: str, key: Key = (), most: int = MAX_SIZE) -> str:
+    if len(data) > most:
+        raise Fault(key, f"{name} is over the limit of {most:,} bytes. Shorten it.")
     if (text := decode_text(data)) is None:
         raise Fault(key, f"{name} is not text. Save it again as UTF-8.")
     return text

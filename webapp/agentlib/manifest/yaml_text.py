@@ -23,7 +23,8 @@ _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 class _Reader:
-    def __init__(self, text: str, first_line: int) -> None:
+    def __init__(self, text: str, first_line: int, most: int) -> None:
+        self.most = most
         self.events: Iterator[Any] = yaml.parse(text, _Loader)
         self.first_line = self.line = first_line
         self.lines: dict[Key, int] = {}
@@ -47,8 +48,8 @@ class _Reader:
 
     def spend(self, values: int) -> None:
         self.count += values
-        if self.count > MAX_VALUES:
-            raise Fault((), TOO_MANY)
+        if self.count > self.most:
+            raise Fault((), TOO_MANY.replace(f"{MAX_VALUES:,}", f"{self.most:,}"))
 
     def value(self, event: Any, key: Key) -> Any:
         self.spend(1)
@@ -104,12 +105,14 @@ def _unquoted(text: str) -> Any:
     return float(text) if _FRACTION.match(text) else _WORDS.get(text.lower(), text)
 
 
-def read_yaml(text: str, first_line: int, origin: Origin) -> tuple[Any, dict[Key, int]]:
+def read_yaml(
+    text: str, first_line: int, origin: Origin, most_values: int = MAX_VALUES
+) -> tuple[Any, dict[Key, int]]:
     if refused := yaml.reader.Reader.NON_PRINTABLE.search(text):
         message = f"YAML cannot hold the character {refused[0]!r}. Remove it."
         line = first_line + text.count("\n", 0, refused.start())
         raise ManifestError([Problem(message, line)], origin.path)
-    reader = _Reader(text, first_line)
+    reader = _Reader(text, first_line, most_values)
     try:
         return reader.document(), reader.lines
     except Fault as fault:

@@ -109,7 +109,9 @@ def turns_during(scope: Scope, period: Period) -> Turns:
 def turns_by_agent(scope: Scope) -> dict[str, Turns]:
     """A run as another agent's tool counts as a turn of the agent that made it."""
     query = _TURNS.add_columns(runs.agent).group_by(runs.agent)
+    query = query.where(conditions.not_a_trial(runs.id))
     query = query.where(*_callers(scope), *within(scope.filters.period, runs.created_at))
+    query = query.where(*conditions.of_purpose(scope.filters))
     if scope.filters.statuses:
         query = query.where(runs.status.in_(scope.filters.statuses))
     rows = scope.connection.execute(query).all()

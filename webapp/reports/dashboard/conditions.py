@@ -10,6 +10,7 @@ from webapp.reports.dashboard.filters import NONE, Filters
 from webapp.reports.dashboard.periods import Period
 from webapp.reports.dashboard.text import runs_using, turns_of
 from webapp.storage import AgentContext, AgentRun, LedgerEntry, Span, User
+from webapp.storage.runs import IS_TRIAL
 from webapp.storage.spans import IS_TOOL_CALL
 
 Column = ColumnElement[Any]
@@ -64,6 +65,7 @@ def of_generations(filters: Filters) -> Conditions:
         (ledger.tool, filters.tool),
         (ledger.cost_source, filters.source),
         (ledger.context_id, filters.context),
+        (ledger.purpose, filters.purpose),
     )
     if name := filters.model:
         provider, _, model = name.partition("/")
@@ -75,20 +77,34 @@ def of_generations(filters: Filters) -> Conditions:
     return found
 
 
+def not_a_trial(run_id: Column) -> Column:
+    """Replays and judges are paid for, but they are no agent's traffic and they run no tool."""
+    return unindexed(run_id).not_in(select(runs.id).where(IS_TRIAL).correlate(None))
+
+
 def _ran_on(name: str | None) -> Conditions:
     if name is None:
         return []
     return [or_(runs.model == name, runs.model.endswith(f"/{name}", autoescape=True))]
 
 
+def of_purpose(filters: Filters) -> Conditions:
+    """Naming a chat, or a replay, is nobody's turn. Such runs are found when they are asked for."""
+    if filters.purpose is None and (filters.text or filters.context):
+        return []
+    return [runs.purpose == (filters.purpose or "reply")]
+
+
 def of_turns(filters: Filters) -> Conditions:
     """All but the period. An agent's turns include those that it took as another's tool."""
-    found = _whose(filters, runs) + _ran_on(filters.model)
+    found = of_callers(filters)
     found += _equal(
         (runs.context_id, filters.context),
         (runs.error_kind, filters.cause),
         (runs.rating, filters.rating),
     )
+    found += of_purpose(filters)
+    found.append(not_a_trial(runs.id))
     if filters.agent is None:
         found.append(unindexed(runs.turn_id).is_(None))
     if filters.statuses:
@@ -101,7 +117,7 @@ def of_turns(filters: Filters) -> Conditions:
 
 def of_calls(filters: Filters) -> Conditions:
     """On spans, without the period. `of_callers` has the rest."""
-    found = [IS_TOOL_CALL, *_equal((spans.label, filters.tool))]
+    found = [IS_TOOL_CALL, not_a_trial(spans.run_id), *_equal((spans.label, filters.tool))]
     if filters.statuses:
         found.append(spans.status.in_([w for s in filters.statuses for w in _IN_SPANS.get(s, ())]))
     return [*found, spans.cached] if filters.cached else found

@@ -1,0 +1,1 @@
+"""Replays and test sets. The logic is in `webapp.evals`; these find, act and draw."""
