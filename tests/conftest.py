@@ -7,12 +7,12 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.mock_provider import MockProvider
 from webapp.agentlib import User, configure, tool_cache
+from webapp.agentlib.environment import open_database
 from webapp.agentlib.testing import ScriptedProvider
-from webapp.config import Settings
 from webapp.providers.presets import PRESETS
 from webapp.storage.database import current
 
-pytest_plugins = ["tests.support.web"]
+pytest_plugins = ["tests.support.postgres", "tests.support.web"]
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -21,7 +21,29 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
-OUR_VARIABLES = re.compile(f"(GLASSDESK|{'|'.join(PRESETS).upper()})_")
+OUR_VARIABLES = re.compile(f"(GLASSDESK|OTEL|{'|'.join(PRESETS).upper()})_")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--database",
+        choices=["sqlite", "postgres"],
+        default="sqlite",
+        help="What the `database` fixture is. With postgres, only tests that use it are run.",
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    """A test that asks for `postgres` by name runs once, with those that need no database."""
+    if config.getoption("database") == "postgres":
+        others = [item for item in items if not _suits_either_database(item)]
+        config.hook.pytest_deselected(items=others)
+        items[:] = filter(_suits_either_database, items)
+
+
+def _suits_either_database(item):
+    names = item.fixturenames
+    return "storage" in names and "postgres" not in names and not item.get_closest_marker("sqlite")
 
 
 @pytest.fixture(autouse=True)
@@ -42,16 +64,25 @@ def isolated(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def migrated_database(tmp_path_factory):
     directory = tmp_path_factory.mktemp("migrated")
-    configure(settings=Settings(data=directory))
-    current.database.engine.dispose()
+    open_database(f"sqlite:///{directory}/glassdesk.db").engine.dispose()
     return directory / "glassdesk.db"
 
 
 @pytest.fixture
-def database(tmp_path, migrated_database, isolated):
-    """A real, empty SQLite database in this test's data directory."""
+def storage(request, isolated):
+    """Which database this test and its processes use. Nothing is opened yet."""
+    if "postgres" in request.fixturenames or request.config.getoption("database") == "postgres":
+        request.getfixturevalue("postgres")
+        return "postgres"
+    return "sqlite"
+
+
+@pytest.fixture
+def database(request, tmp_path, storage):
+    """A real, empty database: SQLite in this test's data directory, or PostgreSQL."""
     (tmp_path / "data").mkdir(mode=0o700, exist_ok=True)
-    shutil.copy(migrated_database, tmp_path / "data")
+    if storage == "sqlite":
+        shutil.copy(request.getfixturevalue("migrated_database"), tmp_path / "data")
     configure()
     tool_cache.__init__()
     yield current.database

@@ -14,6 +14,7 @@ from webapp.providers.exchange import Json
 from webapp.storage.database import Database, current, engine_options
 from webapp.storage.migrate import migrate
 from webapp.storage.provider_settings import ProviderSettings
+from webapp.storage.urls import checked_url
 
 Broadcast = Callable[[str, Json], object]
 _IN_MEMORY = ("sqlite://", "sqlite:///:memory:")
@@ -85,7 +86,7 @@ def _engine(url: str) -> Engine:
         directory = tempfile.mkdtemp(prefix="glassdesk-")
         atexit.register(shutil.rmtree, directory, ignore_errors=True)
         url = f"sqlite:///{directory}/glassdesk.db"
-    return create_engine(url, **engine_options(url))
+    return create_engine(checked_url(url), **engine_options(url))
 
 
 environment = Environment()
