@@ -271,8 +271,48 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name="pk_ledger"),
         sqlite_autoincrement=True,
     )
+    op.create_index(
+        "ix_ledger_by_kind",
+        "ledger",
+        [
+            "owner_id",
+            "agent",
+            "provider",
+            "model",
+            "tool",
+            "status",
+            "cost_source",
+            "input_rate",
+            "cached_rate",
+            "cache_write_rate",
+            "created_at",
+            "turn_id",
+            "cost_nano",
+            "input_tokens",
+            "cached_tokens",
+            "cache_write_tokens",
+            "output_tokens",
+            "reasoning_tokens",
+        ],
+    )
+    op.create_index(
+        "ix_ledger_by_time",
+        "ledger",
+        [
+            "created_at",
+            "owner_id",
+            "agent",
+            "provider",
+            "model",
+            "tool",
+            "status",
+            "cost_source",
+            "turn_id",
+            "cost_nano",
+            "context_id",
+        ],
+    )
     op.create_index("ix_ledger_context_id", "ledger", ["context_id"])
-    op.create_index("ix_ledger_created_at", "ledger", ["created_at"])
     op.create_index("ix_ledger_owner_id_created_at", "ledger", ["owner_id", "created_at"])
     op.create_index(
         "ix_ledger_pending",
@@ -415,8 +455,24 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name="pk_agent_runs"),
         sqlite_autoincrement=True,
     )
+    op.create_index(
+        "ix_agent_runs_by_time",
+        "agent_runs",
+        [
+            "created_at",
+            "turn_id",
+            "purpose",
+            "status",
+            "owner_id",
+            "agent",
+            "model",
+            "started_at",
+            "finished_at",
+            "first_token_ms",
+            "error_kind",
+        ],
+    )
     op.create_index("ix_agent_runs_context_id", "agent_runs", ["context_id"])
-    op.create_index("ix_agent_runs_created_at", "agent_runs", ["created_at"])
     op.create_index(
         "ix_agent_runs_custom_context",
         "agent_runs",
@@ -670,6 +726,20 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("id", name="pk_spans"),
         sqlite_autoincrement=True,
+    )
+    op.create_index(
+        "ix_spans_calls_by_time",
+        "spans",
+        ["created_at"],
+        sqlite_where=sa.text("kind = 'tool' AND NOT by_hand"),
+        postgresql_where=sa.text("kind = 'tool' AND NOT by_hand"),
+    )
+    op.create_index(
+        "ix_spans_calls_by_tool",
+        "spans",
+        ["label", "run_id", "created_at", "status", "cached", "duration_ms"],
+        sqlite_where=sa.text("kind = 'tool' AND NOT by_hand"),
+        postgresql_where=sa.text("kind = 'tool' AND NOT by_hand"),
     )
     op.create_index("ix_spans_run_id", "spans", ["run_id"])
     op.create_table(

@@ -59,7 +59,7 @@ def _tools(written: object) -> list[str]:
 def _servers(written: object) -> dict[str, bool]:
     if isinstance(written, list) and all(isinstance(name, str) for name in written):
         return dict.fromkeys(written, False)
-    choices = (None, {}, {"approval": True}, {"approval": False})
+    choices: tuple[object, ...] = (None, {}, {"approval": True}, {"approval": False})
     if not (isinstance(written, dict) and all(value in choices for value in written.values())):
         raise wrong((KEY, "servers"), written, "a list of names, or `name: {approval: true}`")
     return {name: bool(options and options["approval"]) for name, options in written.items()}
@@ -141,10 +141,10 @@ class _Server(McpSource):
 
 def chat_agent(source: manifest.Manifest, lenders: Agents) -> type[ChatAgent]:
     """`lenders` is read at each turn, so it may be filled in later."""
-    uses, base = Uses.of(source), ChatAgent
-    if uses != Uses():
-        members: Json = {"_borrowed": _Borrowed(uses.tools, lenders)}
-        for number, (name, asks) in enumerate(uses.servers.items()):
-            members[f"_mcp_{number}"] = _Server(Rules(approval=asks), {}, Path(DEFAULT_FILE), name)
-        base = type("Equipped", (ChatAgent,), members)
+    if (uses := Uses.of(source)) == Uses():
+        return manifest.load_agent(source, base=ChatAgent)
+    members: Json = {"_borrowed": _Borrowed(uses.tools, lenders)}
+    for number, (name, asks) in enumerate(uses.servers.items()):
+        members[f"_mcp_{number}"] = _Server(Rules(approval=asks), {}, Path(DEFAULT_FILE), name)
+    base: type[ChatAgent] = type("Equipped", (ChatAgent,), members)
     return manifest.load_agent(source, base=base)

@@ -12,6 +12,7 @@ from pathlib import Path
 from types import ModuleType
 
 from webapp.agentlib import ChatAgent, DeclarationError, manifest
+from webapp.agents.analyst import AnalystAgent
 from webapp.agents.assistant import AssistantAgent
 from webapp.agents.browser import BrowserAgent
 from webapp.agents.lending import Agents, chat_agent
@@ -19,7 +20,7 @@ from webapp.agents.stored import DRAFT, StoredAgents
 from webapp.storage import User
 
 log = logging.getLogger(__name__)
-BUILT_IN: list[type[ChatAgent]] = [AssistantAgent, BrowserAgent]
+BUILT_IN: list[type[ChatAgent]] = [AssistantAgent, BrowserAgent, AnalystAgent]
 _WATCHED = (".py", ".md", ".jinja", ".json")
 
 

@@ -44,6 +44,7 @@ class User(Record):
     password_hash: Mapped[str | None]  # None for someone who has no password.
     is_admin: Mapped[bool] = mapped_column(default=False)
     disabled: Mapped[bool] = mapped_column(default=False)  # Keeps their data, but nothing opens it.
+    time_zone: Mapped[str | None]  # Of the browser that last sent a message.
 
     @classmethod
     def build(cls, name: str, password: str | None = None, *, admin: bool = False) -> User:

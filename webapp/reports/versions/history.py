@@ -43,7 +43,7 @@ def versions_of(scope: Scope) -> list[Version]:
         .group_by(runs.version_digest)
     )
     rows = scope.connection.execute(query)
-    found = [Version(digest, codename(digest) or "", *facts) for digest, *facts in rows]
+    found = [Version(row[0], codename(row[0]) or "", *row[1:]) for row in rows]
     names = Counter(version.name for version in found)
     found = [replace(v, name=f"{v.name}-{v.digest[:4]}") if names[v.name] > 1 else v for v in found]
     return sorted(found, key=lambda version: version.first, reverse=True)

@@ -72,7 +72,7 @@ def traffic_of(scope: Scope, digest: str) -> Traffic:
 
     def summed(values: Any, counts: Any) -> Chats:
         totals, sizes = np.bincount(chat, values * (counts > 0)), np.bincount(chat, counts)
-        return Chats(totals[sizes > 0], sizes[sizes > 0])
+        return Chats(totals[sizes > 0].astype(float), sizes[sizes > 0].astype(float))
 
     priced, complete = turn["unpriced"] == 0, turn["complete"]
     measures = {
