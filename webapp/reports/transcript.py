@@ -21,9 +21,9 @@ _RUNS = select(*(c for c in _runs.c if c.name not in ("paused", "output", "input
 _ONE_RUN = _RUNS.where(_runs.c.id == bindparam("run"))
 _PAGE_RUNS = _RUNS.order_by(_runs.c.id).where(
     _runs.c.context_id == bindparam("context"),
-    _runs.c.in_chat,
     or_(
-        _runs.c.question_id.in_(bindparam("questions", expanding=True)), _runs.c.status == "pending"
+        _runs.c.question_id.in_(bindparam("questions", expanding=True)),
+        _runs.c.in_chat & (_runs.c.status == "pending"),
     ),
 )
 # An imported reply has no generation, and keeps its reasoning itself.

@@ -18,6 +18,8 @@ KINDS_OF_CALL = (
     *("owner_id", "agent", "provider", "model", "tool", "status", "cost_source"),
     *("input_rate", "cached_rate", "cache_write_rate"),
 )
+_PAID = ("turn_id", "cost_nano")
+_TOKENS = [f"{kind}_tokens" for kind in ("input", "cached", "cache_write", "output", "reasoning")]
 IS_PENDING = text("status = 'pending'")
 
 
@@ -74,7 +76,9 @@ class LedgerEntry(TokenColumns, Record):
     @classmethod
     def indexes(cls) -> tuple[Any, ...]:
         return (
-            Index(None, "created_at"),
+            # Each holds all that the dashboard's sums read: over time, and by kind of call.
+            Index("ix_ledger_by_time", "created_at", *KINDS_OF_CALL[:7], *_PAID, "context_id"),
+            Index("ix_ledger_by_kind", *KINDS_OF_CALL, "created_at", *_PAID, *_TOKENS),
             Index(None, "owner_id", "created_at"),
             Index(None, "context_id"),
             Index("ix_ledger_pending", "id", sqlite_where=IS_PENDING, postgresql_where=IS_PENDING),

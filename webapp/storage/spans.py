@@ -1,9 +1,9 @@
 """The timed steps of a run: model calls, tool calls, waits, and events added by hand."""
 
 from collections.abc import Iterator
-from typing import Self
+from typing import Any, Self
 
-from sqlalchemy import ForeignKey, text
+from sqlalchemy import ForeignKey, Index, text
 from sqlalchemy.orm import Mapped, mapped_column
 
 from webapp.providers.text import clean
@@ -37,6 +37,15 @@ class Span(Record):
     attributes: Mapped[Json | None] = mapped_column(Document)
     detail: Mapped[str | None]  # A tool's arguments as the model wrote them.
     outcome: Mapped[str | None]  # The start of its result, or the error.
+
+    @classmethod
+    def indexes(cls) -> tuple[Any, ...]:
+        calls: dict[str, Any] = {"sqlite_where": IS_TOOL_CALL, "postgresql_where": IS_TOOL_CALL}
+        summed = ("created_at", "status", "cached", "duration_ms")
+        return (
+            Index("ix_spans_calls_by_time", "created_at", **calls),
+            Index("ix_spans_calls_by_tool", "label", "run_id", *summed, **calls),
+        )
 
     @classmethod
     def with_trace(cls, trace_id: str) -> Query[Self]:

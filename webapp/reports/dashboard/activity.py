@@ -25,7 +25,7 @@ from webapp.reports.dashboard.periods import Period, Timeline
 from webapp.reports.dashboard.scope import Scope
 from webapp.reports.dashboard.spending import SUMS, Spend
 from webapp.reports.transcript import AnyRow
-from webapp.storage import AgentRun, User
+from webapp.storage import User
 
 MAX_RUNNING = 20
 
@@ -126,14 +126,13 @@ def _callers(scope: Scope) -> list[Any]:
 def running_now(scope: Scope) -> list[AnyRow]:
     """Whenever they began. One more than `MAX_RUNNING` says that there are others."""
     unfinished = select(runs.id).filter_by(finished_at=None).correlate(None)
-    ids = scope.connection.scalars(unfinished).all()
     query = select(
         *runs["id", "created_at", "trace_id", "agent", "status", "action_name"],
         func.substr(runs.input_prompt, 1, 160).label("question"),
         select(User.name).where(User.id == runs.owner_id).scalar_subquery().label("user"),
     ).where(runs.id.in_(unfinished), *scope.turns)
     newest = query.order_by(runs.id.desc()).limit(MAX_RUNNING + 1)
-    return list(scope.connection.execute(newest)) if ids else []
+    return list(scope.connection.execute(newest))
 
 
 @dataclass(frozen=True, slots=True)
@@ -211,7 +210,7 @@ def tool_use(scope: Scope) -> dict[str, ToolUse]:
         _packed(cast(spans.duration_ms * 1000, runs.id.type), *ran),
     ).where(*conditions.of_calls(scope.filters), *within(scope.filters.period, spans.created_at))
     if callers := _callers(scope):
-        theirs = select(runs.id).select_from(AgentRun.__table__).where(*callers)
+        theirs = select(runs.id).where(*callers)
         query = query.where(unindexed(spans.run_id).in_(theirs))
     return {
         name: ToolUse(calls, failed, cached, Latency.of([_unpacked(times)], 1000))

@@ -54,9 +54,12 @@ def _equal(*pairs: tuple[Column, object]) -> Conditions:
     ]
 
 
+def owned(filters: Filters, owner: Column) -> Conditions:
+    return visible(filters.viewer, owner) + _equal((owner, filters.owner))
+
+
 def _whose(filters: Filters, table: Any) -> Conditions:
-    chosen = _equal((table.owner_id, filters.owner), (table.agent, filters.agent))
-    return visible(filters.viewer, table.owner_id) + chosen
+    return owned(filters, table.owner_id) + _equal((table.agent, filters.agent))
 
 
 def of_generations(filters: Filters) -> Conditions:

@@ -39,6 +39,7 @@ class Filters:
     source: str | None = None
     context: int | None = None
     cause: str | None = None
+    purpose: str | None = None
     rating: int | None = None
     cached: bool = False
 
@@ -68,6 +69,7 @@ class Filters:
             source=_one_of("source", given.get("source"), get_args(CostSource)),
             context=_context(given.get("context")),
             cause=given.get("cause"),
+            purpose=given.get("purpose"),
             rating=(1 if rating == "up" else -1) if rating else None,
             cached="cached" in given,
         )

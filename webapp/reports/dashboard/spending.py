@@ -9,21 +9,18 @@ from datetime import timedelta
 from decimal import Decimal
 from typing import Any, Literal, get_args
 
-from sqlalchemy import BigInteger, cast, func, select
+from sqlalchemy import BigInteger, and_, case, cast, func, select
 
-from webapp.reports.dashboard.conditions import Column, ledger, unindexed, within
+from webapp.reports.dashboard.conditions import Column, ledger, owned, within
 from webapp.reports.dashboard.filters import NONE
 from webapp.reports.dashboard.periods import DAY, Period, Timeline
 from webapp.reports.dashboard.scope import Scope
 from webapp.storage import User
 from webapp.storage.columns import to_nano
+from webapp.storage.ledger import KINDS_OF_CALL
 
 Dimension = Literal["model", "agent", "user", "tool"]
 DIMENSIONS: tuple[Dimension, ...] = get_args(Dimension)
-KINDS_OF_CALL = (
-    *("owner_id", "agent", "provider", "model", "tool", "status", "cost_source"),
-    *("input_rate", "cached_rate", "cache_write_rate"),
-)
 PACE_OVER = timedelta(days=7)
 _KEYS: dict[Dimension, tuple[Column, ...]] = {
     "model": (ledger.provider, ledger.model),
@@ -127,14 +124,13 @@ class _Keys:
 def breakdown(scope: Scope) -> Breakdown:
     """One pass in the order of an index, with no sorting, serves every dimension."""
     kinds = [ledger[name] for name in KINDS_OF_CALL]
-    query = (
-        select(*kinds, *SUMS[:2], *TOKENS)
-        .where(*scope.generations, *within(scope.filters.period, unindexed(ledger.created_at)))
-        .group_by(*kinds)
-    )
+    query = select(*kinds, *SUMS[:2], *TOKENS).where(*owned(scope.filters, ledger.owner_id))
+    if wanted := scope.generations + within(scope.filters.period, ledger.created_at):
+        # A planner that sees into these leaves that order, and sorts: six times the work.
+        query = query.where(case((and_(*wanted), 1)) == 1)
     key, every = _Keys(scope), []
     parts: dict[Dimension, dict[str, list[Totals]]] = {d: defaultdict(list) for d in DIMENSIONS}
-    for row in scope.connection.execute(query):
+    for row in scope.connection.execute(query.group_by(*kinds)):
         cost, count, *tokens = row[len(kinds) :]
         estimated, unpriced = row.cost_source == "estimated", row.cost_source == "unknown"
         cell = Totals(cost, count, count * unpriced, count * estimated, cost * estimated, *tokens)
