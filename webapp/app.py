@@ -16,9 +16,12 @@ from webapp.rendering.templates import install
 from webapp.runtime.announcer import Announcer
 from webapp.runtime.service import Runtime
 from webapp.storage.database import engine_options
+from webapp.storage.urls import checked_url
 from webapp.web import responses
 from webapp.web.access import SIGN_IN_LASTS, logins, require_sign_in, signed_in_user
 from webapp.web.extensions import IdConverter, db
+from webapp.web.proxy import BehindProxy
+from webapp.web.request_rate import MinuteCounts, limit_request_rate
 from webapp.web.sockets import serve_sockets
 
 
@@ -34,7 +37,7 @@ def create_app(settings: Settings | None = None) -> Flask:
     app = Flask("webapp", static_folder=None, template_folder=ASSETS / "templates")
     app.config.update(
         SECRET_KEY=settings.secret_key(),
-        SQLALCHEMY_DATABASE_URI=settings.database(),
+        SQLALCHEMY_DATABASE_URI=checked_url(settings.database()),
         SQLALCHEMY_ENGINE_OPTIONS=engine_options(settings.database()),
         SESSION_COOKIE_NAME="glassdesk",
         SESSION_COOKIE_SAMESITE="Lax",
@@ -55,12 +58,16 @@ def create_app(settings: Settings | None = None) -> Flask:
     logins.init_app(app, add_context_processor=False)
     Htmx(app)
     sockets = serve_sockets(app, settings)
+    app.wsgi_app = BehindProxy(app.wsgi_app, settings)  # type: ignore[method-assign]
     announcer = Announcer(lambda name, payload, room: sockets.server.emit(name, payload, room))
+    announcer.root = settings.root()
     with app.app_context():
         configure(settings=settings, engine=db.engine, broadcast=announcer.tool_status)
     app.extensions["runtime"] = runtime = Runtime(settings, Registry(settings.agents), announcer)
 
     app.before_request(runtime.start)
+    app.extensions["request_counts"] = MinuteCounts()
+    app.before_request(limit_request_rate)
     app.before_request(require_sign_in)
     CSRFProtect(app)
     for blueprint in dict.fromkeys(_blueprints()):

@@ -1,5 +1,6 @@
 """Gunicorn's settings and hooks, for `glassdesk serve` and for `gunicorn.conf.py` alike."""
 
+import atexit
 import logging
 import os
 import resource
@@ -17,6 +18,9 @@ from webapp.config import Settings, SettingsError, set_up_logging
 log = logging.getLogger(__name__)
 PAGE_THREADS = 64  # Kept free of sockets and API requests, so that neither can starve pages.
 DRAIN_SECONDS = 25
+CLEAN_UP_SECONDS = 4
+_requests: set[object] = set()  # Those being answered, apart from sockets.
+_ending = threading.Lock()
 
 
 def gunicorn_settings(settings: Settings) -> dict[str, Any]:
@@ -27,13 +31,27 @@ def gunicorn_settings(settings: Settings) -> dict[str, Any]:
         "threads": threads,  # Started as they are needed.
         "worker_connections": threads * 3,  # Browsers also keep idle connections open.
         "keepalive": 30,
-        "graceful_timeout": DRAIN_SECONDS + 5,
+        "graceful_timeout": DRAIN_SECONDS + CLEAN_UP_SECONDS + 1,
         "timeout": 300,
         "loglevel": "warning",
         "control_socket_disable": True,
+        "forwarded_allow_ips": "",  # By default, any local client may set the scheme and prefix.
+        "secure_scheme_headers": {},
+        "forwarder_headers": "",
+        "pre_request": _request_began,
+        "post_request": _request_ended,
         "post_worker_init": _worker_started,
         "worker_int": _end_worker,
     }
+
+
+def _request_began(worker: Any, request: Any) -> None:
+    if "/socket.io/" not in request.path:
+        _requests.add(request)
+
+
+def _request_ended(worker: Any, request: Any, environ: Any, response: Any) -> None:
+    _requests.discard(request)
 
 
 def _worker_started(worker: Any) -> None:
@@ -53,6 +71,9 @@ def _worker_started(worker: Any) -> None:
     threading.Thread(target=_watch, args=[worker], name="shutdown").start()
 
     url = str(worker.sockets[0]).replace("0.0.0.0", "127.0.0.1").replace("[::]", "[::1]")
+    if public := runtime.settings.url:
+        print(f"Listening for the proxy on {url}")
+        url = public
     print(f"Glassdesk is at {url}", flush=True)
     if token := setup_token(runtime.settings.secret_key()):
         print(f"Create the admin account here (works once): {url}/setup/{token}", flush=True)
@@ -63,17 +84,36 @@ def _watch(worker: Any) -> None:
     while worker.alive and os.getppid() == worker.ppid:
         time.sleep(0.1)
     if not worker.alive:
+        deadline = time.monotonic() + DRAIN_SECONDS
         worker.wsgi.extensions["runtime"].drain(DRAIN_SECONDS)
+        while _requests and time.monotonic() < deadline:  # Such as a reply over the API.
+            time.sleep(0.05)
         time.sleep(0.1)  # For the last events to reach their pages.
     _end_worker(worker)
 
 
 def _end_worker(worker: Any) -> None:
+    """A normal exit would join the threads that hold sockets, and so never come."""
+    try:
+        # On a thread, because Ctrl-C brings two signals and the second would cut it short.
+        if _ending.acquire(blocking=False):
+            threading.Thread(target=_clean_up, args=[worker], name="clean-up").start()
+        time.sleep(CLEAN_UP_SECONDS)
+    finally:
+        os._exit(0)
+
+
+def _clean_up(worker: Any) -> None:
     try:
         if app := getattr(worker, "wsgi", None):
             app.extensions["runtime"].close()
+    except Exception:
+        log.exception("The app did not close cleanly")
     finally:
-        os._exit(0)  # A normal exit joins the threads that hold sockets.
+        atexit._run_exitfuncs()  # MCP programs, unsent traces, and agents' own clean-ups.
+        with suppress(OSError):
+            sys.stdout.flush()
+        os._exit(0)
 
 
 class Server(BaseApplication):  # type: ignore[misc]

@@ -2,11 +2,11 @@
 
 from filelock import FileLock, Timeout
 
-from webapp.config import Settings, SettingsError
+from webapp.config import Settings, SettingsError, writable
 
 
 def take_serving_lock(settings: Settings, wait: float) -> FileLock:
-    lock = FileLock(settings.data_directory() / "serving.lock", thread_local=False)
+    lock = FileLock(writable(settings.data_directory() / "serving.lock"), thread_local=False)
     try:
         lock.acquire(timeout=wait)
     except Timeout:

@@ -7,6 +7,7 @@ import time
 
 from filelock import FileLock
 
+from webapp.agentlib import telemetry
 from webapp.agentlib.environment import environment
 from webapp.agentlib.heartbeat import heartbeat
 from webapp.agentlib.recovery import interrupt_lapsed_runs
@@ -34,7 +35,7 @@ _RELOAD_SECONDS = 0.5
 class Runtime:
     def __init__(self, settings: Settings, registry: Registry, announcer: Announcer) -> None:
         self.settings, self.registry, self.announcer = settings, registry, announcer
-        self.workers = Workers(registry, announcer)
+        self.workers = Workers(registry, announcer, settings.max_turns_per_user)
         self.sweeper = Sweeper()
         self.api = ApiTraffic(settings)
         self._lock: FileLock | None = None
@@ -72,6 +73,7 @@ class Runtime:
         self.workers.accepting = False
         heartbeat.checkpoint(list(heartbeat.running().values()))
         environment.catalog.close()
+        telemetry.close()
         if self._lock:
             self._lock.release()
 
@@ -105,6 +107,7 @@ class Runtime:
             embedded.start()
         self._closed.wait(0.2)
         load_sdk()
+        telemetry.start()
         partials.get_template("chats/_turn.html")
         if catalog.configured():
             load_prices()

@@ -10,6 +10,7 @@ from webapp.agentlib import StopSignal
 from webapp.agentlib.recovery import end_run
 from webapp.agents.registry import Registry
 from webapp.runtime.announcer import Announcer
+from webapp.runtime.seats import Seats, show_waiting
 from webapp.runtime.titles import wants_title, write_title
 from webapp.runtime.turns import next_turn, run_turn
 from webapp.storage import AgentContext, AgentRun, User
@@ -27,8 +28,9 @@ class _Worker:
 
 
 class Workers:
-    def __init__(self, registry: Registry, announcer: Announcer) -> None:
+    def __init__(self, registry: Registry, announcer: Announcer, per_user: int) -> None:
         self._registry, self._announcer = registry, announcer
+        self._seats = Seats(per_user)
         self._by_chat: dict[int, _Worker] = {}
         self._lock = threading.Lock()
         self.accepting = True  # While false, queued turns wait for the next start of the app.
@@ -56,7 +58,8 @@ class Workers:
         unfinished = select(AgentRun.context_id, AgentRun.client_id).filter_by(finished_at=None)
         with database().read() as connection:
             runs = connection.execute(unfinished.where(AgentRun.status != "running")).all()
-        for chat_id in {run.context_id for run in runs if run.client_id} - self._by_chat.keys():
+        known = self._seats.waiting() | set(self._by_chat)
+        for chat_id in sorted({run.context_id for run in runs if run.client_id} - known):
             if next_turn(chat_id):
                 self.wake(chat_id)
 
@@ -68,6 +71,8 @@ class Workers:
             return
         request = AgentRun.__table__.update().filter_by(id=run.id, finished_at=None)
         database().write(lambda c: c.execute(request, {"stop_requested": True}))
+        if run.status != "running":
+            show_waiting(run, False)
         if run.status == "pending" and run is not runs[0] and run.question_id is None:
             self._withdraw(run)
         elif run.status != "running" and end_run(run.id, run.status, "cancelled"):
@@ -98,15 +103,21 @@ class Workers:
                     del self._by_chat[chat_id]
                     return
                 worker.look_again = False
+            seated = True
             try:
-                self._take_one(chat_id, worker)
+                if found := next_turn(chat_id):
+                    run, chat, user = found
+                    seated = self._seats.take(user.id, chat_id)
+                    if show_waiting(run, not seated):
+                        self._announcer.turn(run.id)
+                    if seated:
+                        self._take_one(run, chat, user, worker)
             except Exception:
                 log.exception("Chat %s could not go on", chat_id)
+            if seated and (following := self._seats.leave(chat_id)):
+                self.wake(following)
 
-    def _take_one(self, chat_id: int, worker: _Worker) -> None:
-        if (found := next_turn(chat_id)) is None:
-            return
-        run, chat, user = found
+    def _take_one(self, run: AgentRun, chat: AgentContext, user: User, worker: _Worker) -> None:
         if worker.signals.pop(run.id, None) and run.status == "pending":
             return  # It could not even be ended. Trying again at once would only spin.
         worker.signals = {run.id: StopSignal()}

@@ -13,6 +13,7 @@ from sqlalchemy import Connection, Engine, event
 from sqlalchemy.orm import Session, SessionTransaction
 
 from webapp.providers.text import clean_all, dump_json
+from webapp.storage.urls import checked_url
 from webapp.storage.words import searchable
 
 T = TypeVar("T")
@@ -34,7 +35,7 @@ def engine_options(url: str) -> dict[str, Any]:
         "pool_use_lifo": True,
         "hide_parameters": True,  # An error in a log must not quote someone's message.
     }
-    if url.startswith("sqlite"):
+    if checked_url(url).get_backend_name() == "sqlite":
         # The driver then reads without a transaction, and takes the write lock before a change.
         options["connect_args"] = {"timeout": BUSY_SECONDS, "isolation_level": "IMMEDIATE"}
         return options

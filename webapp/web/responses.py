@@ -42,6 +42,10 @@ class Sessions(SecureCookieSessionInterface):
         """Secure over HTTPS. Over plain HTTP a browser would drop such a cookie."""
         return request.is_secure
 
+    def get_cookie_path(self, app: Flask) -> str:
+        """Other apps on the same host are not sent it."""
+        return request.script_root or "/"
+
 
 @bp.after_app_request
 def _add_headers(response: Response) -> Response:

@@ -6,11 +6,12 @@ import threading
 import time
 from typing import Any
 
-from flask import abort, current_app, request
+from flask import abort, current_app
 from werkzeug.security import check_password_hash, generate_password_hash
 
 from webapp.storage import User
 from webapp.storage.users import MAX_NAME, name_key
+from webapp.web.request_rate import visitor_network
 
 # The wider limits are higher, so that one person's typing does not lock out a whole office.
 _LIMITS = {"pair": "10 per 5 minutes", "address": "50 per 5 minutes", "name": "100 per hour"}
@@ -36,7 +37,7 @@ def check_password(name: str, password: str) -> User | None:
     """The user, if the password is theirs. Past a limit, even the right one gets a 429."""
     from limits import parse
 
-    key, address = name_key(name[: MAX_NAME * 2]), request.remote_addr or ""
+    key, address = name_key(name[: MAX_NAME * 2]), visitor_network()
     subjects = {"pair": f"{address} {key}", "address": address, "name": key}
     counters = [(parse(limit), kind, subjects[kind]) for kind, limit in _LIMITS.items()]
     user, limiter = User.named(key), _limiter()
