@@ -9,6 +9,7 @@ from webapp.agentlib.opening import decide
 from webapp.agentlib.plan import Plan
 from webapp.agentlib.stopping import StopSignal
 from webapp.agentlib.turn import Turn
+from webapp.logs import in_trace
 from webapp.storage import AgentRun
 
 
@@ -47,4 +48,5 @@ class Prompt(Generic[T]):
         agent._action = plan.action
         if not plan.resumes:
             plan.transcript = agent.open_transcript()
-        yield from Turn(agent, plan, run, stop).stream()
+        turn = Turn(agent, plan, run, stop)
+        yield from in_trace(turn.journal.trace_id, turn.stream())

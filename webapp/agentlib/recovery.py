@@ -5,6 +5,7 @@ from datetime import datetime
 
 from sqlalchemy import Connection, select
 
+from webapp.agentlib import telemetry
 from webapp.agentlib.heartbeat import heartbeat
 from webapp.agentlib.journal import LEASE
 from webapp.providers.exchange import Json, Usage
@@ -57,7 +58,9 @@ def end_run(
         update_row(connection, AgentRun, run.id, ending)
         return True
 
-    return database().write(write)
+    if ended := database().write(write):
+        telemetry.turn_ended(run_id)
+    return ended
 
 
 def _keep_words(connection: Connection, run: AgentRun, context: ContextBase, text: str) -> Json:

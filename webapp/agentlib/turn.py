@@ -9,7 +9,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from webapp.agentlib import opening
+from webapp.agentlib import opening, telemetry
 from webapp.agentlib.asking import Asker
 from webapp.agentlib.base import AgentBase
 from webapp.agentlib.errors import (
@@ -280,4 +280,6 @@ class Turn:
         if isinstance(ending, TurnPaused):
             undecided = Approval.select().where(run_id=ending.run_id, decided_at=None)
             ending.reply.pending = undecided.all()
+        elif not self.journal.caller:
+            telemetry.turn_ended(self.journal.run_id)
         return events

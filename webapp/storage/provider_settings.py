@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection
 
+from webapp.logs import keep_out_of_logs
 from webapp.providers.choices import Choices, Credentials
 from webapp.storage.admin_settings import edit_setting, setting
 from webapp.storage.audit import record
@@ -75,9 +76,11 @@ class ProviderSettings:
         from cryptography.fernet import InvalidToken
 
         try:
-            return Credentials(*json.loads(self._cipher().decrypt(token)))
+            opened = Credentials(*json.loads(self._cipher().decrypt(token)))
         except InvalidToken:
             return Credentials(readable=False)
+        keep_out_of_logs(opened.api_key)
+        return opened
 
 
 def _offer(stored: Json, provider: str, models: list[str]) -> None:

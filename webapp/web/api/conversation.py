@@ -70,7 +70,7 @@ class Conversation:
                 context.append(connection, [one.row for one in self._history])
             return attach(connection, context.id, self._last.files, root)
 
-        return context, database().write(write)
+        return context, database().write(write, [id(context)])  # It only adds rows.
 
 
 def _read(message: Message, param: str) -> _Said:

@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from flask import Blueprint, Response, current_app, g, make_response, request
@@ -10,8 +10,8 @@ from flask.blueprints import BlueprintSetupState
 from sqlalchemy.exc import OperationalError
 from werkzeug.exceptions import HTTPException, MethodNotAllowed, NotFound
 
+from webapp.reports.dashboard.periods import FilterError
 from webapp.runtime.api_traffic import TooMuch
-from webapp.runtime.queueing import Refused
 from webapp.storage import User
 from webapp.storage.api_keys import key_holder
 from webapp.web.access import public
@@ -45,6 +45,13 @@ def _authenticate() -> User:
     return user
 
 
+def _then(chunks: Iterator[bytes], finish: Callable[[], None]) -> Iterator[bytes]:
+    try:
+        yield from chunks
+    finally:
+        finish()
+
+
 def keyed(view: Callable[..., Any]) -> Callable[..., Response]:
     """Open the view to a key alone. Its first argument is the key's owner."""
 
@@ -59,6 +66,8 @@ def keyed(view: Callable[..., Any]) -> Callable[..., Response]:
             leave()
             raise
         if response.is_streamed:
+            # A server may not close a response whose client has gone, or may never start it.
+            response.response = _then(response.iter_encoded(), leave)
             response.call_on_close(leave)
         else:
             leave()
@@ -86,8 +95,8 @@ def _as_json(error: Exception) -> Response:
         return error.response()
     if isinstance(error, TooMuch):
         return ApiError(str(error), error.status, "rate_limit_exceeded", wait=error.wait).response()
-    if isinstance(error, Refused):
-        return ApiError(str(error), 400 if error.status == 422 else error.status).response()
+    if isinstance(error, FilterError):
+        return ApiError(str(error)).response()
     if isinstance(error, HTTPException):
         message, code = error.description or "", error.name.lower().replace(" ", "_")
         if error.code == 413:

@@ -72,11 +72,11 @@ def _check_patterns(schema: object) -> None:
     if not isinstance(schema, dict):
         return
     if "patternProperties" in schema:
-        raise unsupported(f"patternProperties in {_PARAM}", "use additionalProperties")
+        raise unsupported(_PARAM, "it has patternProperties, so use additionalProperties")
     try:
         _matcher(schema.get("pattern", ""))
     except (SchemaError, ValueError):
-        raise unsupported(f"A pattern in {_PARAM}", "it cannot look around or refer back") from None
+        raise unsupported(_PARAM, "a pattern in it looks around or refers back") from None
     for inner in DRAFT202012.subresources_of(schema):
         _check_patterns(inner)
 
