@@ -36,10 +36,35 @@ _SQLITE = (
        END""",
     _INDEX.format(row="agent_messages", tables="agent_messages, agent_contexts"),
 )
+# A trigger cannot call Python here. It notes the message, for `postgres_search.index_waiting`.
+_IS_INDEXED = "role IN ('user', 'assistant') AND content != ''"
+_MESSAGE = "id bigint PRIMARY KEY REFERENCES agent_messages ON DELETE CASCADE"
+_POSTGRESQL = (
+    f"""CREATE TABLE message_search ({_MESSAGE}, context_id bigint NOT NULL,
+        is_listed boolean NOT NULL, keys tsvector NOT NULL, words text COLLATE "C" NOT NULL)""",
+    "CREATE INDEX ix_message_search_keys ON message_search USING gin (keys)",
+    "CREATE INDEX ix_message_search_context_id ON message_search (context_id)",
+    f"CREATE TABLE message_search_waiting ({_MESSAGE}, context_id bigint NOT NULL)",
+    f"""CREATE FUNCTION message_search_note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+        IF TG_OP = 'UPDATE' THEN
+            DELETE FROM message_search_waiting WHERE id = old.id;
+            DELETE FROM message_search WHERE id = old.id;
+        END IF;
+        INSERT INTO message_search_waiting SELECT id, context_id
+        FROM (SELECT new.id, new.context_id, new.role, new.content) message WHERE {_IS_INDEXED};
+        RETURN NULL;
+    END $$""",
+    """CREATE TRIGGER message_search_insert AFTER INSERT ON agent_messages
+       FOR EACH ROW WHEN (new.role != 'tool') EXECUTE FUNCTION message_search_note()""",
+    """CREATE TRIGGER message_search_update
+       AFTER UPDATE OF content, role, context_id ON agent_messages FOR EACH ROW
+       WHEN (old.role != 'tool' OR new.role != 'tool') EXECUTE FUNCTION message_search_note()""",
+    f"""INSERT INTO message_search_waiting
+        SELECT id, context_id FROM agent_messages WHERE {_IS_INDEXED}""",
+)
 
 
 def upgrade() -> None:
     connection = op.get_bind()
-    if connection.dialect.name == "sqlite":
-        for statement in _SQLITE:
-            connection.exec_driver_sql(statement)
+    for statement in _SQLITE if connection.dialect.name == "sqlite" else _POSTGRESQL:
+        connection.exec_driver_sql(statement)

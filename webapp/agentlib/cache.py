@@ -60,7 +60,7 @@ class TableStore:
             connection.execute(insert_if_new(connection, table), row)
 
         try:
-            database().write(replace)
+            database().write(replace, [table.name])
         except SQLAlchemyError:  # The tool has done its work, and its result must not be lost.
             log.exception("A tool's result could not be cached")
 

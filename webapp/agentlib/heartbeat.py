@@ -71,7 +71,7 @@ class Heartbeat:
                 connection.execute(renewal, {"lease_expires_at": now() + LEASE})
 
         if rows or renew:
-            database().write(write)
+            database().write(write, [journal.subject for journal in journals])
         with self._lock:
             self._stored |= {j: state.seq for j, state in states.items() if j in self._stored}
 

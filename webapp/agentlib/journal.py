@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import logging
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from datetime import timedelta
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -21,10 +25,15 @@ from webapp.storage import AgentGeneration, AgentRun, ContextBase, GenerationBas
 from webapp.storage.columns import now
 from webapp.storage.database import database
 from webapp.storage.messages import StoredMessage
+from webapp.storage.outages import is_outage
 from webapp.storage.statements import run, update_row
 
 Job = Callable[[Connection], object]
+log = logging.getLogger(__name__)
 LEASE = timedelta(seconds=30)
+_RETRY_SECONDS = 0.5
+# If set, a commit that meets an outage calls it and keeps trying. Otherwise the turn fails.
+when_stalled: ContextVar[Callable[[], object] | None] = ContextVar("when_stalled", default=None)
 
 
 class Streaming(NamedTuple):
@@ -92,6 +101,12 @@ class Journal:
         return [self, *self.caller.journal.lineage] if self.caller else [self]
 
     @property
+    def subject(self) -> int | str:
+        """What its writes are about. A nested turn adds to the totals of the one outside it."""
+        outermost = self.lineage[-1]
+        return outermost.filed_under or outermost.trace_id
+
+    @property
     def generation_model(self) -> type[GenerationBase]:
         return self.context.generation_model if self.context else AgentGeneration
 
@@ -156,7 +171,7 @@ class Journal:
         """
         events, seq = [*self._events, last] if last else self._events, self.streaming.seq
         after = Streaming(seq + sum(event.visible for event in events), progress=progress or {})
-        database().write(lambda connection: self._write(connection, after, once))
+        database().write(lambda connection: self._write(connection, after, once), [self.subject])
         self.opening, self._jobs, self._columns, self._events = None, [], {}, []
         self.streaming = after
         for event in events:
@@ -164,6 +179,32 @@ class Journal:
             event.run_id, event.seq = self.run_id, seq
         self._committed += events
         return self._untaken()
+
+    def _store(self, after: Streaming, once: Job | None) -> None:
+        """Where someone can be told of it, wait out a database that is full or away."""
+
+        def write(connection: Connection) -> None:
+            if not (tries and self._has_landed(connection, after)):
+                self._write(connection, after, once)
+
+        for tries in itertools.count():
+            try:
+                return database().write(write)
+            except Exception as error:
+                given_up = self.stop.is_set() and tries * _RETRY_SECONDS > LEASE.total_seconds()
+                if given_up or not (is_outage(error) and (tell := when_stalled.get())):
+                    raise
+                if tries == 1:  # One dropped connection is not worth a word.
+                    log.warning("A turn waits for the database: %s", getattr(error, "orig", error))
+                    tell()
+                time.sleep(_RETRY_SECONDS)
+
+    def _has_landed(self, connection: Connection, after: Streaming) -> bool:
+        """A connection can break between a commit and its answer."""
+        if self.opening or after.seq == self.streaming.seq:
+            return False
+        stored = select(AgentRun.seq, AgentRun.finished_at).filter_by(id=self.run_id)
+        return connection.execute(stored.with_for_update()).first() == (after.seq, None)
 
     def _untaken(self) -> Iterator[Event]:
         while self._committed:

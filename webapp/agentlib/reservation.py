@@ -73,7 +73,7 @@ class Reservation:
 
     def take(self, connection: Connection) -> bool:
         """Whether the call may go on. Its ledger row must be opened in this same transaction."""
-        if self._budgets.limits:
+        if self._budgets.limits or not database().is_sqlite:  # One may just have been set.
             # Calls take turns here, which also makes ledger rows appear in the order of their ids.
             lock_setting(connection, budgets.KEY)
         if self._tallies:

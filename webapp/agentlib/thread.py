@@ -126,7 +126,8 @@ class Context(Generic[C_co]):
         thread = model.select().where(thread_key=values["thread_key"])
         if found := thread.first():
             return found
-        database().write(lambda c: c.execute(insert_if_new(c, model.__table__), values))
+        about = [values["thread_key"]]
+        database().write(lambda c: c.execute(insert_if_new(c, model.__table__), values), about)
         return thread.all()[0]
 
     @property

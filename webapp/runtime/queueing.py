@@ -138,7 +138,7 @@ class Sending:
 
     def _once(self, write: Callable[[Connection], Accepted], scope: int | None) -> Accepted:
         try:
-            return database().write(write)
+            return database().write(write, [scope or self._key(scope)])
         except IntegrityError:  # Another process took the same message at the same moment.
             with database().read() as connection:
                 if repeat := self._repeat(connection, scope):

@@ -46,4 +46,7 @@ def write_title(chat: AgentContext, run_id: int, user: User) -> bool:
         return False
     title = title_from(written.partition("\n")[0].strip("\"'“”*#. "))
     rename = AgentContext.__table__.update().filter_by(id=chat.id, title=chat.title)
-    return bool(title and database().write(lambda c: c.execute(rename, {"title": title}).rowcount))
+    return bool(
+        title
+        and database().write(lambda c: c.execute(rename, {"title": title}).rowcount, [chat.id])
+    )

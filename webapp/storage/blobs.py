@@ -29,7 +29,8 @@ def _known() -> Any:
 
 def keep_blobs(connection: Connection, blobs: dict[str, Any]) -> None:
     unknown = [key for key in blobs if not run(connection, _known(), {"wanted": key})]
-    if new := [{"checksum": key, "content": blobs[key]} for key in unknown]:
+    # In one order, or two turns that bring the same ones could each wait for the other.
+    if new := [{"checksum": key, "content": blobs[key]} for key in sorted(unknown)]:
         for row in new:
             text = row["content"] if isinstance(row["content"], str) else None
             row["instructions_digest"] = instructions_digest(text)

@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from typing import Any
 
 from sqlalchemy import JSON, BigInteger, Dialect, Integer, Text, TypeDecorator
 
@@ -12,8 +13,27 @@ _MICROSECOND = timedelta(microseconds=1)
 NANO = 1_000_000_000
 MAX_ID = 2**63 - 1
 
+_NUMERIC = 1700  # PostgreSQL's number for the type.
+
+
+class _Whole(TypeDecorator[int]):
+    """PostgreSQL's sums of these are decimals."""
+
+    impl = BigInteger
+    cache_ok = True
+
+    def result_processor(self, dialect: Dialect, coltype: object) -> Any:
+        return _as_int if coltype == _NUMERIC else None
+
+
+def _as_int(value: Decimal | None) -> int | None:
+    return None if value is None else int(value)
+
+
 # SQLite counts up only a column that is declared INTEGER, which there has 64 bits too.
-Id = BigInteger().with_variant(Integer, "sqlite")
+Id = BigInteger().with_variant(Integer, "sqlite").with_variant(_Whole, "postgresql")
+# Compared and sorted as on SQLite, whatever the server's language.
+_TEXT = Text().with_variant(Text(collation="C"), "postgresql")
 Document = JSON(none_as_null=True)
 
 
@@ -43,7 +63,7 @@ class Instant(TypeDecorator[datetime]):
 
 
 class CleanText(TypeDecorator[str]):
-    impl = Text
+    impl = _TEXT
     cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
@@ -53,7 +73,7 @@ class CleanText(TypeDecorator[str]):
 class Exact(TypeDecorator[Decimal]):
     """A decimal kept as its digits, since SQLite would round it to a float."""
 
-    impl = Text
+    impl = _TEXT
     cache_ok = True
 
     def process_bind_param(self, value: Decimal | None, dialect: Dialect) -> str | None:

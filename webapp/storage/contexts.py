@@ -165,7 +165,8 @@ def context_at(connection: Connection, address: str) -> ContextBase | None:
 @functools.cache
 def _tip(table: Table, lock: bool) -> Select[*tuple[Any, ...]]:
     found = select(table.c.leaf_id, table.c.message_count).where(table.c.id == bindparam("id"))
-    return found.with_for_update() if lock else found
+    # The weaker lock lets another turn's new rows go on referring to this context.
+    return found.with_for_update(key_share=True) if lock else found
 
 
 def title_from(message: str) -> str:

@@ -9,15 +9,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
-from sqlalchemy import Connection, Engine, event
+from sqlalchemy import URL, Connection, Engine, create_engine, event
 from sqlalchemy.orm import Session, SessionTransaction
 
 from webapp.providers.text import clean_all, dump_json
+from webapp.storage import postgres
+from webapp.storage.postgres_search import index_waiting
 from webapp.storage.urls import checked_url
 from webapp.storage.words import searchable
 
 T = TypeVar("T")
-BUSY_SECONDS = 30
+BUSY_SECONDS = postgres.BUSY_SECONDS
 
 
 def _as_json(value: object) -> str:
@@ -26,7 +28,7 @@ def _as_json(value: object) -> str:
     return (dump_json(clean_all(value)) if b"\\u0000" in text else text).decode()
 
 
-def engine_options(url: str) -> dict[str, Any]:
+def engine_options(url: str | URL) -> dict[str, Any]:
     options: dict[str, Any] = {
         "json_serializer": _as_json,
         "json_deserializer": json.loads,
@@ -35,11 +37,12 @@ def engine_options(url: str) -> dict[str, Any]:
         "pool_use_lifo": True,
         "hide_parameters": True,  # An error in a log must not quote someone's message.
     }
-    if checked_url(url).get_backend_name() == "sqlite":
+    url = checked_url(url) if isinstance(url, str) else url
+    if url.get_backend_name() == "sqlite":
         # The driver then reads without a transaction, and takes the write lock before a change.
         options["connect_args"] = {"timeout": BUSY_SECONDS, "isolation_level": "IMMEDIATE"}
         return options
-    return options | {"pool_pre_ping": True}
+    return options | postgres.engine_options(url)
 
 
 def _set_up_sqlite(connection: sqlite3.Connection, _: object) -> None:
@@ -62,7 +65,7 @@ class ReadOnlyError(RuntimeError):
 
 
 class _ThisThread(threading.local):
-    """What may hold SQLite's write lock here. Waiting for it would be waiting for ourselves."""
+    """What may hold the write lock here. Waiting for it would be waiting for ourselves."""
 
     leading = False
     read_only = False
@@ -79,10 +82,18 @@ class Database:
         self._here = _ThisThread()
         if self.is_sqlite:
             event.listen(engine, "connect", _set_up_sqlite)
+            self._reading = self._for_tools = engine
+            return
+        self._writers = postgres.Writers()
+        self._reading = engine.execution_options(isolation_level="AUTOCOMMIT")
+        # A tool holds its connection while it works, and must not keep chats from theirs.
+        options = engine_options(engine.url) | {"pool_size": postgres.TOOL_CONNECTIONS}
+        self._for_tools = for_tools = create_engine(engine.url, **options)
+        event.listen(engine, "engine_disposed", lambda _: for_tools.dispose())
 
     def read(self) -> Connection:
         """A connection for a `with` block."""
-        return self.engine.connect()
+        return self._reading.connect()
 
     @contextmanager
     def snapshot(self) -> Iterator[Connection]:
@@ -102,7 +113,7 @@ class Database:
 
     def tool_session(self) -> Session:
         """A session for slow work. Changed records wait for its commit, and so hold no lock."""
-        session = Session(self.engine, expire_on_commit=False, autoflush=False)
+        session = Session(self._for_tools, expire_on_commit=False, autoflush=False)
 
         def began(_: Session, __: SessionTransaction, connection: Connection) -> None:
             self._here.session_connection = self._sqlite(connection)
@@ -132,20 +143,22 @@ class Database:
         finally:
             self._here.read_only = before
 
-    def write(self, job: Callable[[Connection], T]) -> T:
+    def write(self, job: Callable[[Connection], T], about: postgres.Subjects = ()) -> T:
         """Run `job` in a transaction, and return once it is committed.
 
         SQLite has one writer and each commit waits for the disk, so whoever is first in line runs
         every waiting job in one transaction. A job may therefore run on another thread, and must
         use only the connection that it is given.
+
+        No other write is open meanwhile. On PostgreSQL, frequent writes name what they are `about`,
+        such as a chat's id, and then wait only for writes about the same thing or about nothing.
         """
         if self._here.read_only:
             raise ReadOnlyError("Nothing may be stored here.")
-        if not self.is_sqlite:
-            with self.transaction() as connection:
-                return job(connection)
         if self._here.leading:
             raise RuntimeError("A write cannot start another. Use the connection that it is given.")
+        if not self.is_sqlite:
+            return self._write_in_turn(job, about)
         if (held := self._here.session_connection) and held.in_transaction:
             raise RuntimeError("The tool's session holds the database. Call its commit() first.")
         mine = _Write(job)
@@ -160,6 +173,17 @@ class Database:
         if mine.error:
             raise mine.error
         return cast("T", mine.result)
+
+    def _write_in_turn(self, job: Callable[[Connection], T], about: postgres.Subjects) -> T:
+        try:
+            self._here.leading = True
+            with self._writers.admitted(about), self.transaction() as connection:
+                postgres.take_turn(connection, about)
+                result = job(connection)
+                index_waiting(connection)
+                return result
+        finally:
+            self._here.leading = False
 
     def _wait(self, mine: _Write) -> None:
         try:

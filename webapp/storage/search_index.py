@@ -1,9 +1,10 @@
-"""The part of full-text search that depends on the database: SQLite's FTS5."""
+"""The part of full-text search that depends on the database: SQLite's FTS5, or PostgreSQL's."""
 
 from collections.abc import Iterator, Sequence
 
-from sqlalchemy import Connection, Select, column, false, select, table, text
+from sqlalchemy import Connection, Select, column, false, literal, select, table, text
 
+from webapp.storage import postgres_search
 from webapp.storage.columns import Id
 from webapp.storage.database import database
 from webapp.storage.words import Term
@@ -16,9 +17,11 @@ _PAGES_AT_ONCE = 200
 
 
 def hits(terms: Sequence[Term], owner_id: int | None) -> Select[int]:
-    found = select(_INDEX.c.rowid.label("id"))
     if not terms:
-        return found.where(_INDEX.c.rowid == 0, false())
+        return select(literal(0, Id).label("id")).where(false())
+    if not database().is_sqlite:
+        return postgres_search.hits(terms, owner_id)
+    found = select(_INDEX.c.rowid.label("id"))
     # A term's words hold no punctuation, so they can neither end the quotes nor name an owner.
     phrases = [f'"{" ".join(term.words)}"{"*" if term.is_open else ""}' for term in terms]
     if owner_id is not None:

@@ -81,7 +81,7 @@ def meter(chat_id: int) -> str:
 
 
 def _change(chat: AgentContext, **columns: object) -> None:
-    database().write(lambda connection: update_row(connection, AgentContext, chat.id, columns))
+    database().write(lambda c: update_row(c, AgentContext, chat.id, columns), [chat.id])
 
 
 @bp.post("/chats/<int:chat_id>/read")
