@@ -12,7 +12,7 @@ from webapp.evals.errors import EvalError
 from webapp.evals.outcomes import generations_of
 from webapp.evals.recordings import Recording, ToolResult, history_from, parsed_arguments
 from webapp.providers.exchange import Json
-from webapp.providers.history import CANCELLED
+from webapp.providers.history import CANCELLED, OUTCOME_UNKNOWN
 from webapp.storage import AgentRun, Span, User
 from webapp.storage.blobs import read_blob
 from webapp.storage.database import database
@@ -73,7 +73,10 @@ def read_original(run: AgentRun, reader_id: int | None) -> Original:
         question=question.text,
         images=question.images,
         long_files=bool(has_files and candidate and len(offered) > len(candidate.tools)),
-        tool_results=[*(call for call in begun if call.text != CANCELLED), *results],
+        tool_results=[
+            *(call for call in begun if call.text not in (CANCELLED, OUTCOME_UNKNOWN)),
+            *results,
+        ],
         reply=run.output or "",
     )
     return Original(recording, candidate, has_files and (is_theirs or not first))

@@ -6,7 +6,7 @@ import { on } from "../socket.js";
 import { addFiles, filesIn } from "./attachments.js";
 import { addToDraft, isSendKey } from "./composer.js";
 import { follow } from "./scroll.js";
-import { catchUp, chatId, chatUrl, list, loadEarlier, parse, receive, showLatest, updateKnown } from "./transcript.js";
+import { catchUp, chatId, chatUrl, checkIfQuiet, list, loadEarlier, parse, receive, showLatest, updateKnown } from "./transcript.js";
 
 const box = document.getElementById("message");
 const stop = document.getElementById("stop");
@@ -16,7 +16,9 @@ const looksBack = new URLSearchParams(location.search).has("leaf");
 if (!looksBack) {
   for (const name of ["turn_state", "turn_text", "tool_status"]) on(name, (event) => receive(name, event));
   on("catch-up", catchUp);
+  setInterval(checkIfQuiet, 1000);
 }
+on("turn_stalled", ({ chat_id, message }) => chat_id === chatId && toast(message));
 on("chat_changed", ({ chat_id, deleted }) => {
   if (chat_id !== chatId) return;
   if (deleted) location.href = `${root}/`;
@@ -117,6 +119,14 @@ addEventListener("click", (event) => {
   else if (control?.matches("[data-cancel]")) closeEditor(control.closest("form"));
   else if (control) loadEarlier(control).catch((failure) => toast(failure.message));
   models?.remove();
+});
+
+list.addEventListener("click", async (event) => {
+  const link = event.target.closest("a[data-after-saving]");
+  if (!link) return;
+  event.preventDefault();
+  const form = link.closest("form");
+  if (await act(form.action, new FormData(form), form)) location.href = link.href;
 });
 
 list.addEventListener("submit", async (event) => {

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import cast
 
-from flask import Blueprint, Response, abort, render_template, request, url_for
+from flask import Blueprint, Response, abort, g, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 from sqlalchemy import select
 from sqlalchemy.orm import defer
@@ -38,6 +38,7 @@ _REFUSALS = (ChangeError, manifest.ManifestError)
 @bp.before_request
 def _admins_only() -> None:
     require_admin()
+    g.audited = True  # By `Editor`, in each change's own transaction.
 
 
 def _editor() -> Editor:
@@ -139,6 +140,8 @@ def save(agent_id: int | None = None) -> ResponseReturnValue:
         return _form_page(StoredAgent.find(agent_id or 0), form, [f"{error} {advice}"]), 409
     except _REFUSALS as error:
         return _form_page(agent, form, _sentences(error)), 422
+    if then == "test":
+        return go_to(url_for("dashboard_sets.index", agent=agent.slug, version="draft"))
     if then == "try":
         return go_to(url_for("chats.new", agent=agent.slug + DRAFT))
     return go_to(url_for(".edit", agent_id=agent.id, done=then or "save"))

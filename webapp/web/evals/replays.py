@@ -1,7 +1,6 @@
 """Replaying a turn, and the two side by side."""
 
 import contextlib
-import difflib
 
 from flask import Blueprint, abort, render_template, request, url_for
 from flask.typing import ResponseReturnValue
@@ -11,6 +10,7 @@ from webapp.evals.errors import EvalError
 from webapp.evals.originals import Original, read_original
 from webapp.evals.outcomes import outcome_of
 from webapp.evals.replays import replays_of
+from webapp.rendering.diffs import marked_changes
 from webapp.runtime.trials import start_replay
 from webapp.storage import AgentRun, Replay
 from webapp.web.access import me
@@ -19,7 +19,6 @@ from webapp.web.evals.finding import readable_run_or_404, typed
 from webapp.web.extensions import go_to, id_in, is_htmx
 
 bp = Blueprint("dashboard_replays", __name__)
-_MOST_LINES_COMPARED = 2000
 
 
 def _replay_or_404(run_id: int) -> tuple[AgentRun, AgentRun, Candidate]:
@@ -88,19 +87,11 @@ def show(run_id: int) -> str:
     if is_htmx():
         return render_template("evals/_side_by_side.html", tried=tried, **sides)
     original = read_original(turn, me().id)
-    was = original.candidate
-    changes = was and _changed_lines(was.instructions, tried.instructions)
+    was = original.candidate.instructions if original.candidate else tried.instructions
+    changes = was != tried.instructions and marked_changes(was, tried.instructions)
     return render_template(
         "evals/replay.html", tried=tried, original=original, changes=changes, **sides
     )
-
-
-def _changed_lines(before: str, after: str) -> list[str]:
-    old, new = before.splitlines(), after.splitlines()
-    if old != new and len(old) + len(new) > _MOST_LINES_COMPARED:  # Comparing them is quadratic.
-        return [f"+{line}" for line in new]
-    lines = list(difflib.unified_diff(old, new, lineterm="", n=2))[3:]
-    return [" …" if line.startswith("@@") else line for line in lines]
 
 
 @bp.post("/replays/<int:run_id>/stop")
