@@ -18,6 +18,7 @@ from webapp.agents.confinement import is_set_up
 from webapp.agents.lending import configured_servers, registered_tools
 from webapp.agents.publishing import ChangeError, Editor, StaleError
 from webapp.agents.stored import DRAFT
+from webapp.evals.grid import list_sets
 from webapp.rendering.diffs import marked_changes
 from webapp.runtime.queueing import Refused
 from webapp.storage import Publication, StoredAgent, User
@@ -25,7 +26,6 @@ from webapp.storage.database import database
 from webapp.storage.query import Query
 from webapp.web.access import me, require_admin
 from webapp.web.admin.agent_form import NUMBERS, AgentForm
-from webapp.web.audit import audit
 from webapp.web.downloads import download
 from webapp.web.extensions import go_to, id_in, runtime
 from webapp.web.models import pickable_models
@@ -95,6 +95,7 @@ def _form_page(
         servers=servers,
         servers_problem=servers_problem,
         people=User.select().where(is_admin=False).order_by(User.name_key).all(),
+        sets=agent and list_sets(me(), agent.slug),
         versions=agent and versions.where(agent_id=agent.id).recent().all(),
         changes=agent
         and live
@@ -123,7 +124,7 @@ def edit(agent_id: int) -> str:
 @bp.post("")
 @bp.post("/<int:agent_id>")
 def save(agent_id: int | None = None) -> ResponseReturnValue:
-    """Trying and publishing save first, so that they act on what the form shows."""
+    """Trying, testing and publishing save first, so that they act on what the form shows."""
     form, editor, then = AgentForm.read(request.form), _editor(), request.form.get("then")
     agent = None if agent_id is None else _agent_or_404(agent_id)
     try:
@@ -131,10 +132,8 @@ def save(agent_id: int | None = None) -> ResponseReturnValue:
             editor.save(agent, form.manifest(manifest.parse(agent.draft)), form.people)
         else:
             agent = _agent_or_404(editor.create(form.manifest(None), form.people))
-        audit("Saved an agent", agent.slug)
         if then == "publish":
             editor.publish(agent)
-            audit("Published an agent", agent.slug)
     except StaleError as error:
         advice = "Your text is still below. Save again to replace theirs."
         return _form_page(StoredAgent.find(agent_id or 0), form, [f"{error} {advice}"]), 409
@@ -144,13 +143,14 @@ def save(agent_id: int | None = None) -> ResponseReturnValue:
         return go_to(url_for("dashboard_sets.index", agent=agent.slug, version="draft"))
     if then == "try":
         return go_to(url_for("chats.new", agent=agent.slug + DRAFT))
+    if set_id := id_in("set"):
+        return go_to(url_for("dashboard_sets.run", set_id=set_id, version="draft"))
     return go_to(url_for(".edit", agent_id=agent.id, done=then or "save"))
 
 
-def _change(agent_id: int, action: str, act: Callable[[Editor, StoredAgent], object]) -> None:
+def _change(agent_id: int, act: Callable[[Editor, StoredAgent], object]) -> None:
     try:
-        act(_editor(), agent := _agent_or_404(agent_id))
-        audit(action, agent.slug)
+        act(_editor(), _agent_or_404(agent_id))
     except StaleError as error:
         raise Refused(f"{error} Reload it and try again.", 409) from None
     except _REFUSALS as error:
@@ -167,23 +167,19 @@ def version(agent_id: int, number: int) -> str:
 
 @bp.post("/<int:agent_id>/versions/<int:number>/restore")
 def restore(agent_id: int, number: int) -> ResponseReturnValue:
-    _change(
-        agent_id,
-        f"Restored version {number} of an agent",
-        lambda by, agent: by.restore(agent, _version(agent, number) or abort(404)),
-    )
+    _change(agent_id, lambda by, agent: by.restore(agent, _version(agent, number) or abort(404)))
     return go_to(url_for(".edit", agent_id=agent_id, done="publish"))
 
 
 @bp.post("/<int:agent_id>/unpublish")
 def unpublish(agent_id: int) -> ResponseReturnValue:
-    _change(agent_id, "Unpublished an agent", Editor.withdraw)
+    _change(agent_id, Editor.withdraw)
     return go_to(url_for(".edit", agent_id=agent_id))
 
 
 @bp.post("/<int:agent_id>/delete")
 def delete(agent_id: int) -> ResponseReturnValue:
-    _change(agent_id, "Deleted an agent", Editor.delete)
+    _change(agent_id, Editor.delete)
     return go_to(url_for(".index"))
 
 
@@ -229,15 +225,10 @@ def import_new() -> ResponseReturnValue:
         agent_id = _editor().create(_uploaded(name), [])
     except _REFUSALS as error:
         return index(_sentences(error, lines=True)), 422
-    audit("Imported an agent", _agent_or_404(agent_id).slug)
     return go_to(url_for(".edit", agent_id=agent_id, done="import"))
 
 
 @bp.post("/<int:agent_id>/import")
 def import_draft(agent_id: int) -> ResponseReturnValue:
-    _change(
-        agent_id,
-        "Imported an agent",
-        lambda by, agent: by.save(agent, _uploaded(agent.slug), agent.people),
-    )
+    _change(agent_id, lambda by, agent: by.save(agent, _uploaded(agent.slug), agent.people))
     return go_to(url_for(".edit", agent_id=agent_id, done="import"))
