@@ -19,7 +19,7 @@ def load(database, monkeypatch):
 
 def test_python_files_and_manifests_join_the_built_in_agents(load):
     built_in = list(load().agents)
-    assert built_in[:2] == ["assistant", "browser"]
+    assert built_in == ["assistant", "browser", "analyst"]
     write_agent(SHOP)
     write_agent("---\nname: poet\n---\nAnswer in verse.", "poet.agent.md")
     write_agent(
@@ -112,3 +112,16 @@ def test_the_browser_fetches_a_page_once_and_has_no_memory(alice, provider, monk
     first, second = (m.tool_result for m in agent.conversation.record.messages.tool_messages())
     assert "nine to five" in first["text"] and second == first | {"cached": True}
     assert [tool["name"] for tool in agent.tools] == ["fetch_url"]
+
+
+def test_a_manifests_problem_gives_its_file_and_line_once(load):
+    write_agent("---\nname: poet\nconfig: {top_p: 7}\n---\nRhyme.", "poet.agent.md")
+    [problem] = load().problems
+    assert str(problem) == "poet.agent.md, line 3: config.top_p is 7. Make it a number from 0 to 1."
+
+
+def test_a_manifest_file_can_use_a_tool_from_a_file_that_is_read_after_it(load, alice):
+    write_agent(SHOP)
+    write_agent("---\nname: a\nuses: {tools: [shop.refund, shop.gone]}\n---\nHelp.", "a.agent.md")
+    agent = load().agents["a"](user=alice)
+    assert [tool["name"] for tool in agent.tools] == ["refund"]

@@ -9,7 +9,7 @@ from markupsafe import Markup
 # Matching takes quadratic time at worst. Past this, a changed stretch is marked as a whole.
 _MAX_PAIRS = 250_000
 _CONTEXT_LINES = 3
-_WORDS = re.compile(r"\w+|\s+|.")
+_WORDS = re.compile(r"\w+(?:[-./'’]\w+)*|\s+|.")
 _Change = tuple[bool, Sequence[str], Sequence[str]]  # Whether the two are the same.
 
 

@@ -84,7 +84,7 @@ def _cost(spend: Spend) -> str:
     if spend.unpriced_count and not spend.cost_nano:
         return "unknown: no price is set"
     estimated = ", partly estimated" if spend.estimated_count else ""
-    unpriced = f", and {spend.unpriced_count:,} calls with no price" if spend.unpriced_count else ""
+    unpriced = f", plus unpriced calls: {spend.unpriced_count:,}" if spend.unpriced_count else ""
     return f"{money(spend.cost_nano)}{estimated}{unpriced}"
 
 
@@ -172,5 +172,5 @@ def versions(question: Question, a: str | None, b: str | None) -> Json:
         "verdict": found.sentence,
         "turns": {a: found.traffic[0].turns, b: found.traffic[1].turns},
         "versions_newest_first": names,
-        "link": question.link(f"{path}/compare", a=known[a].digest, b=known[b].digest, agent=""),
+        "link": question.link(f"{path}/compare/{known[a].digest}/{known[b].digest}", agent=""),
     }

@@ -74,7 +74,11 @@ def traffic_of(scope: Scope, digest: str) -> Traffic:
         totals, sizes = np.bincount(chat, values * (counts > 0)), np.bincount(chat, counts)
         return Chats(totals[sizes > 0].astype(float), sizes[sizes > 0].astype(float))
 
-    priced, complete = turn["unpriced"] == 0, turn["complete"]
+    complete, unpriced = turn["complete"], int(np.count_nonzero(turn["unpriced"]))
+    # A turn that failed before it used anything costs $0 even on a model that has no price.
+    priced = (turn["unpriced"] == 0) & ((complete > 0) | (turn["cost"] > 0))
+    # Where most have no price, the few that do, such as a fallback's, do not speak for the rest.
+    priced &= priced.sum() >= unpriced
     measures = {
         "cost": summed(turn["cost"], priced),
         # How long a person took to approve a call says nothing about the version.
@@ -84,7 +88,7 @@ def traffic_of(scope: Scope, digest: str) -> Traffic:
         "errors": summed(turn["failed"], np.ones(len(chat))),
         "ratings": summed(turn["rating"] > 0, turn["rating"] != 0),
     }
-    unpriced, estimated = int((~priced).sum()), int((priced & (turn["estimated"] > 0)).sum())
+    estimated = int((priced & (turn["estimated"] > 0)).sum())
     is_cut = len(chat) == MAX_TURNS and bool(
         scope.connection.scalar(latest.offset(MAX_TURNS).limit(1))
     )

@@ -11,8 +11,6 @@ if TYPE_CHECKING:
     from webapp.reports.versions.resampling import Chats
 
 MIN_CHATS = 10
-# Two versions are alike in a measure if its whole interval is this close to no change.
-ALIKE_RATIO, ALIKE_SHARE = 0.10, 0.05
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +21,7 @@ class Measure:
     unit: str  # What it is counted over.
     kind: Literal["mean", "logarithm", "share"]
     risk: float  # Its part of the 5% chance of calling identical versions different.
+    near: float  # Versions are alike if the whole interval is this close to no change.
     rises: str
     falls: str
     rising_is_good: bool = False
@@ -31,27 +30,27 @@ class Measure:
 # Cost has half of the risk: it varies the most, and is what every comparison asks about.
 MEASURES = (
     Measure(
-        *("cost", "Cost per turn", "cost", "turn", "mean", 0.025),
+        *("cost", "Cost per turn", "cost", "turn", "mean", 0.025, 0.1),
         *("costs {} more per turn", "costs {} less per turn"),
     ),
     Measure(
-        *("time", "Typical time", "speed", "turn", "logarithm", 0.005),
+        *("time", "Typical time", "speed", "turn", "logarithm", 0.005, 0.1),
         *("takes {} longer", "takes {} less time"),
     ),
     Measure(
-        *("steps", "Steps per turn", "steps", "turn", "mean", 0.005),
+        *("steps", "Steps per turn", "steps", "turn", "mean", 0.005, 0.1),
         *("takes {} more steps", "takes {} fewer steps"),
     ),
     Measure(
-        *("tool_failures", "Tool calls that fail", "tool failures", "call", "share", 0.005),
+        *("tool_failures", "Tool calls that fail", "tool failures", "call", "share", 0.005, 0.02),
         *("has more tool failures", "has fewer tool failures"),
     ),
     Measure(
-        *("errors", "Turns that fail", "errors", "turn", "share", 0.005),
+        *("errors", "Turns that fail", "errors", "turn", "share", 0.005, 0.02),
         *("fails more often", "fails less often"),
     ),
     Measure(
-        *("ratings", "Rated up", "ratings", "rating", "share", 0.005),
+        *("ratings", "Rated up", "ratings", "rating", "share", 0.005, 0.05),
         *("is rated better", "is rated worse", True),
     ),
 )
@@ -86,8 +85,7 @@ class Finding:
     def is_alike(self) -> bool:
         if self.change is None or self.differs:
             return False
-        near = {"share": ALIKE_SHARE, "logarithm": ALIKE_RATIO}.get(self.measure.kind)
-        near = near or ALIKE_RATIO * (self.a.value or 0)
+        near = self.measure.near * ((self.a.value or 0) if self.measure.kind == "mean" else 1)
         return max(-self.low, self.high) <= near + 1e-6
 
     @property

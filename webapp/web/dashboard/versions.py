@@ -5,7 +5,8 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from flask import abort
+from flask import abort, request, url_for
+from werkzeug import Response
 
 from webapp.rendering.diffs import marked_changes
 from webapp.rendering.formats import duration, money
@@ -15,9 +16,10 @@ from webapp.reports.versions.comparison import compare
 from webapp.reports.versions.history import Version, configuration, versions_of
 from webapp.reports.versions.verdict import MIN_CHATS, Finding
 from webapp.web.dashboard.page import Here, bp
+from webapp.web.extensions import go_to
 
 _SHOWN = 25
-_LABEL_WIDTH = 24  # The percentage of a plot that a name needs.
+_LABEL_WIDTH = 34  # The percentage of a plot that a name needs.
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +34,7 @@ class Mark:
     x: float
     name: str
     labelled: bool
+    leftwards: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,8 +63,9 @@ def _marks(versions: Sequence[Version], timeline: Timeline) -> list[Mark]:
             bar = bisect.bisect_right(edges, version.first) - 1
             within = (version.first - edges[bar]) / (edges[bar + 1] - edges[bar])
             x = round(100 * (bar + within) / (len(edges) - 1), 2)
-            end = x if x > 100 - _LABEL_WIDTH else x + _LABEL_WIDTH
-            marks.append(Mark(x, version.name, end <= free))
+            leftwards = x + _LABEL_WIDTH > free and x >= _LABEL_WIDTH
+            end = x if leftwards else x + _LABEL_WIDTH
+            marks.append(Mark(x, version.name, end <= free, leftwards))
             free = min(free, end - _LABEL_WIDTH if end <= free else x)
     return marks
 
@@ -85,11 +89,18 @@ def _change(finding: Finding, change: float) -> str:
 
 
 @bp.get("/agents/<slug>/compare")
-def compare_versions(slug: str) -> str:
-    here = Here("a", "b", agent=slug)
+def choose_versions(slug: str) -> Response:
+    """The two go in the path, where the filters cannot clear them."""
+    a, b = (request.args.get(side) or abort(404) for side in "ab")
+    return go_to(url_for(".compare_versions", slug=slug, first=a, second=b))
+
+
+@bp.get("/agents/<slug>/compare/<first>/<second>")
+def compare_versions(slug: str, first: str, second: str) -> str:
+    here = Here(agent=slug)
     with looking_at(here.filters) as scope:
         known = {version.digest: version for version in versions_of(scope)}
-        a, b = (known.get(here.query.get(side, "")) or abort(404) for side in "ab")
+        a, b = (known.get(digest) or abort(404) for digest in (first, second))
         if a is b:
             raise FilterError("Choose two different versions to compare.")
         found = compare(scope, a, b)
