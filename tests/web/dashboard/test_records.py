@@ -76,6 +76,8 @@ def test_a_nested_agent_is_drawn_under_its_call_and_is_that_tools_cost(client, a
         zip(kinds, [0, 0, 1, 2, 2, 2, 0], strict=True)
     )
     assert "Cost $0.08 4 generations" in words(page)
+    [paid] = page.xpath("//a[.='4 generations']/@href")
+    assert len(table(client.get(paid.replace("?", ".csv?")))) == 4
     tools = {row["name"]: row for row in table(client.get("/tools.csv"))}
     assert (tools["forecast"]["cost_usd"], tools["broken"]["failed"]) == ("0.04", "1")
     for query in ("", "q=drizzle", "q=broken", "tool=broken"):

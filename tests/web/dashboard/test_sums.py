@@ -46,13 +46,9 @@ ROWS = st.fixed_dictionaries(
         "tokens": st.integers(0, 10**6),
     }
 )
+CHOICES = {"user": PEOPLE, "agent": AGENTS, "model": MODELS, "status": STATUSES, "q": WORDS}
 FILTERS = st.lists(
-    st.one_of(
-        st.tuples(st.just(name), values)
-        for name, values in dict(
-            user=PEOPLE, agent=AGENTS, model=MODELS, status=STATUSES, q=WORDS
-        ).items()
-    ),
+    st.one_of(st.tuples(st.just(name), values) for name, values in CHOICES.items()),
     max_size=2,
 ).map(dict)
 DAYS = st.none() | st.integers(0, 1) | st.integers(0, 200)

@@ -4,7 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-from sqlalchemy import BigInteger, ColumnElement, and_, literal_column, or_, select, type_coerce
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Select,
+    and_,
+    literal_column,
+    or_,
+    select,
+    type_coerce,
+)
 
 from webapp.reports.dashboard.filters import NONE, Filters
 from webapp.reports.dashboard.periods import Period
@@ -62,6 +71,12 @@ def _whose(filters: Filters, table: Any) -> Conditions:
     return owned(filters, table.owner_id) + _equal((table.agent, filters.agent))
 
 
+def in_trace(traced: Select[Any]) -> Conditions:
+    """The ledger's rows for these runs, and for the agents nested in them."""
+    theirs = or_(ledger.turn_id.in_(traced), ledger.run_id.in_(traced))
+    return [ledger.turn_id.in_(turns_of(traced)), theirs]
+
+
 def of_generations(filters: Filters) -> Conditions:
     """All but the period. A model is named with its provider or without."""
     found = _whose(filters, ledger) + _equal(
@@ -70,6 +85,9 @@ def of_generations(filters: Filters) -> Conditions:
         (ledger.context_id, filters.context),
         (ledger.purpose, filters.purpose),
     )
+    if filters.trace:
+        traced = select(runs.id).filter_by(trace_id=filters.trace).correlate(None)
+        found += in_trace(traced)
     if name := filters.model:
         provider, _, model = name.partition("/")
         found.append(
@@ -93,7 +111,7 @@ def _ran_on(name: str | None) -> Conditions:
 
 def of_purpose(filters: Filters) -> Conditions:
     """Naming a chat, or a replay, is nobody's turn. Such runs are found when they are asked for."""
-    if filters.purpose is None and (filters.text or filters.context):
+    if filters.purpose is None and (filters.text or filters.context or filters.trace):
         return []
     return [runs.purpose == (filters.purpose or "reply")]
 
@@ -103,6 +121,7 @@ def of_turns(filters: Filters) -> Conditions:
     found = of_callers(filters)
     found += _equal(
         (runs.context_id, filters.context),
+        (runs.trace_id, filters.trace),
         (runs.error_kind, filters.cause),
         (runs.rating, filters.rating),
     )

@@ -38,6 +38,7 @@ class Filters:
     tool: str | None = None
     source: str | None = None
     context: int | None = None
+    trace: str | None = None
     cause: str | None = None
     purpose: str | None = None
     rating: int | None = None
@@ -68,6 +69,7 @@ class Filters:
             tool=given.get("tool"),
             source=_one_of("source", given.get("source"), get_args(CostSource)),
             context=_context(given.get("context")),
+            trace=given.get("trace"),
             cause=given.get("cause"),
             purpose=given.get("purpose"),
             rating=(1 if rating == "up" else -1) if rating else None,

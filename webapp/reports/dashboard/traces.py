@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import Connection, bindparam, func, or_, select
 
-from webapp.reports.dashboard.conditions import ledger, runs, spans, unindexed, visible
+from webapp.reports.dashboard.conditions import in_trace, ledger, runs, spans, unindexed, visible
 from webapp.reports.dashboard.generations import generation_model
 from webapp.reports.dashboard.spending import SUMS, TOKENS, Totals
 from webapp.reports.transcript import AnyRow
@@ -90,7 +90,7 @@ def read_trace(viewer: User, trace_id: str, first_run: int | None = None) -> Tra
     with database().snapshot() as connection:
         page = _RUNS.where(*roots).limit(PAGE_RUNS + 1)
         if first_run:
-            turn = select(func.coalesce(runs.turn_id, runs.id)).where(runs.id == first_run)
+            turn = select(func.coalesce(runs.turn_id, runs.id)).where(runs.id == first_run, *mine)
             page = page.where(runs.id >= turn.correlate(None).scalar_subquery())
         if not (found := connection.execute(page).all()):
             return None
@@ -104,8 +104,7 @@ def read_trace(viewer: User, trace_id: str, first_run: int | None = None) -> Tra
         if first_run or count > PAGE_RUNS:
             count = connection.execute(select(func.count(runs.id)).where(*roots)).scalar_one()
         paid = select(*SUMS, *TOKENS).where(
-            ledger.turn_id.in_(traced.with_only_columns(func.coalesce(runs.turn_id, runs.id))),
-            or_(ledger.turn_id.in_(traced), ledger.run_id.in_(traced)),
+            *in_trace(traced),
             *visible(viewer, unindexed(ledger.owner_id)),
         )
         total = Totals(*connection.execute(paid).one())

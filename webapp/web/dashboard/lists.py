@@ -68,14 +68,14 @@ def _listed(here: Here, listing: Listing, name: str, columns: str) -> str | Resp
 @bp.get("/traces.csv")
 @bp.get("/traces")
 def traces() -> str | Response:
-    here = Here("sort", "tool", "context", "cause", "rating", "purpose")
+    here = Here("sort", "tool", "context", "trace", "cause", "rating", "purpose")
     return _listed(here, lists.turns(here.filters), "traces", _TRACES)
 
 
 @bp.get("/generations.csv")
 @bp.get("/generations")
 def generations() -> str | Response:
-    here = Here("sort", "tool", "context", "source", "purpose")
+    here = Here("sort", "tool", "context", "trace", "source", "purpose")
     return _listed(here, lists.GENERATIONS, "generations", _GENERATIONS)
 
 
