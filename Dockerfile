@@ -1,0 +1,26 @@
+FROM python:3.11-slim-bookworm AS build
+COPY . /src
+RUN python -m venv /opt/glassdesk \
+    && /opt/glassdesk/bin/pip install --no-cache-dir "/src[telemetry]"
+
+FROM python:3.11-slim-bookworm
+# The embedded model's server needs libgomp. tini reaps the programs that tools leave behind.
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends libgomp1 tini \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --uid 10001 --home-dir /data --no-create-home glassdesk \
+    && install -d -o glassdesk -g glassdesk -m 700 /data
+COPY --from=build /opt/glassdesk /opt/glassdesk
+
+ENV PATH=/opt/glassdesk/bin:$PATH \
+    GLASSDESK_DATA=/data \
+    GLASSDESK_AGENTS=/data/agents \
+    HF_HOME=/data/huggingface
+USER 10001
+WORKDIR /data
+VOLUME /data
+EXPOSE 8000
+HEALTHCHECK --interval=30s --timeout=5s --start-period=30s \
+    CMD ["python", "-c", "import http.client as h; c = h.HTTPConnection('127.0.0.1', 8000); c.request('GET', '/healthz'); raise SystemExit(c.getresponse().status != 200)"]
+ENTRYPOINT ["tini", "--", "glassdesk"]
+CMD ["serve", "--host", "0.0.0.0"]
