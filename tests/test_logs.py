@@ -3,7 +3,7 @@ import logging
 
 import pytest
 
-from webapp.agentlib import ChatAgent, tool
+from webapp.agentlib import AgentRun, ChatAgent, tool
 from webapp.logs import Lines, keep_out_of_logs
 
 log = logging.getLogger("shop")
@@ -34,10 +34,10 @@ def test_lines_of_a_turn_and_its_tools_name_the_trace_and_the_callers_do_not(pro
     provider.call_tool("work")
     provider.reply("Done.")
 
-    for event in NoisyAgent().answer("Go").stream():
+    for _ in NoisyAgent().answer("Go").stream():
         log.warning("in the caller")
 
-    trace = f"trace={event.reply.run.trace_id}"
+    trace = f"trace={AgentRun.select().last().trace_id}"
     assert {line.split(" ", 2)[2] for line in written().splitlines()} == {
         f"{trace} in a tool",
         f"{trace} in a hook",

@@ -62,7 +62,7 @@ def test_a_turn_is_counted_once_when_it_ends_and_for_good(scrape, client, mock_s
 def test_a_turn_of_another_process_is_counted(scrape):
     assert scrape("turns_total") == 0
 
-    assert glassdesk("ask", "Hi").returncode == 0
+    assert glassdesk("ask", "assistant", "Hi").returncode == 0
 
     assert scrape("turns_total", agent="assistant") == 1
 

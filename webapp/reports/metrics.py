@@ -36,7 +36,7 @@ class Counts:
     """Whole numbers by name and labels. Money is in nano-dollars and time in milliseconds."""
 
     def __init__(self, stored: Json) -> None:
-        self.stored = copy.deepcopy({"reach": {}, "labels": {}, "sums": {}} | stored)
+        self.stored: Json = copy.deepcopy({"reach": {}, "labels": {}, "sums": {}} | stored)
 
     def label(self, kind: str, value: str, *, may_be_new: bool = True) -> str:
         known = self.stored["labels"].setdefault(kind, [])

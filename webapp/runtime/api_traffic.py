@@ -1,42 +1,33 @@
 """How much the API takes on. Each open request holds a server thread, so their number is capped."""
 
 import functools
-import math
 import threading
-import time
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
 
 from webapp.config import Settings
+from webapp.runtime.rate_limits import RateLimits
 
 
 class TooMuch(Exception):
-    """The same request can succeed after `wait` seconds."""
+    """The same request can succeed as soon as another has ended."""
 
-    def __init__(self, message: str, status: int = 429, wait: int = 1) -> None:
+    def __init__(self, message: str, status: int = 429) -> None:
         super().__init__(message)
-        self.status, self.wait = status, wait
+        self.status = status
 
 
 class ApiTraffic:
     """Limits are per person and not per key, since anyone can make more keys."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, limits: RateLimits) -> None:
+        self._settings, self._limits = settings, limits
         self._open = Counter[int]()
         self._lock = threading.Lock()
 
     @property
     def busy(self) -> bool:
         return bool(self._open)
-
-    @functools.cached_property
-    def _rate(self) -> tuple[Any, Any]:
-        from limits import RateLimitItemPerMinute, storage, strategies
-
-        limiter = strategies.MovingWindowRateLimiter(storage.MemoryStorage())  # Starts a thread.
-        return limiter, RateLimitItemPerMinute(self._settings.api_requests_per_minute)
 
     def admit(self, user_id: int) -> Callable[[], None]:
         """Return the function to call when the response has been sent."""
@@ -46,12 +37,6 @@ class ApiTraffic:
                 raise TooMuch(f"You have {most:,} requests open, which is the limit. Retry soon.")
             if self._open.total() >= settings.max_api_requests:
                 raise TooMuch("The server has as many API requests as it takes. Retry soon.", 503)
-            limiter, rate = self._rate
-            if not limiter.hit(rate, str(user_id)):
-                resets = limiter.get_window_stats(rate, str(user_id)).reset_time
-                wait = max(1, math.ceil(resets - time.time()))
-                message = f"The limit is {rate.amount:,} requests a minute. Retry in {wait} s."
-                raise TooMuch(message, wait=wait)
             self._open[user_id] += 1
 
         @functools.cache

@@ -8,6 +8,7 @@ from collections import Counter
 
 from flask import abort, current_app, request
 
+from webapp.storage.shared_redis import SharedRedis
 from webapp.web.access import signed_in_user
 from webapp.web.extensions import runtime
 from webapp.web.proxy import parse_address
@@ -18,7 +19,8 @@ _EXEMPT = ("assets.serve", "responses.healthz")
 class MinuteCounts:
     """All counts are dropped together, so nothing needs sweeping and a count costs one look-up."""
 
-    def __init__(self) -> None:
+    def __init__(self, shared: SharedRedis | None = None) -> None:
+        self._shared = shared
         self._counts: Counter[int | str] = Counter()
         self._ends = -math.inf
         self._lock = threading.Lock()
@@ -29,7 +31,17 @@ class MinuteCounts:
             if (moment := time.monotonic()) >= self._ends:
                 self._counts, self._ends = Counter(), moment + 60
             self._counts[who] += 1
-            return math.ceil(self._ends - moment) if self._counts[who] > limit else 0
+            if self._counts[who] > limit:
+                return math.ceil(self._ends - moment)
+        if (shared := self._shared) is None:
+            return 0
+        key = f"glassdesk:requests:{who}"
+        counting = shared.client.pipeline()
+        counting.set(key, 0, ex=60, nx=True)
+        counting.incr(key)
+        counting.ttl(key)
+        _, count, left = shared.attempt(counting.execute) or (None, 0, 0)
+        return max(1, left) if count > limit else 0
 
 
 def visitor_network() -> str:
@@ -41,7 +53,8 @@ def visitor_network() -> str:
 
 
 def limit_request_rate() -> None:
-    if request.endpoint in _EXEMPT:
+    view = current_app.view_functions.get(request.endpoint or "")
+    if request.endpoint in _EXEMPT or hasattr(view, "counts_its_requests"):
         return
     settings, user = runtime().settings, signed_in_user()
     limit = settings.max_requests_per_user if user else settings.max_requests_per_address

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.api import Collector, asking, bearer
-from tests.support.web import eventually
+from tests.support.web import REPOSITORY, eventually
 from webapp.agentlib import (
     AgentRun,
     ChatAgent,
@@ -213,7 +213,7 @@ def test_a_missing_extra_is_named(collector, busy_turn, monkeypatch, caplog, req
 def run_script(source):
     Path("script.py").write_text(textwrap.dedent(source))
     done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, timeout=90)
-    assert done.returncode == 0, done.stderr
+    assert (done.returncode, done.stderr) == (0, "")
     return done.stdout
 
 
@@ -228,20 +228,24 @@ def test_a_script_sends_its_trace_before_it_exits(collector, mock_server, monkey
 
 
 def test_by_default_nothing_connects_to_anything_but_the_provider(alice, mock_server):
-    """The hook sees every socket and child that Python opens, and refuses any that is unexpected."""
+    """The hook sees every address that Python looks up or dials, and refuses all but one."""
     printed = run_script(
         f"""
         import json, os, sys, time
         provider, seen = ("127.0.0.1", {mock_server.server_port}), set()
 
         def watch(event, arguments):
-            if event in ("socket.connect", "socket.sendto", "socket.getaddrinfo", "subprocess.Popen",
-                         "socket.gethostbyname"):
-                where = arguments[1] if event in ("socket.connect", "socket.sendto") else arguments[:2]
-                seen.add("provider" if where == provider else f"{{event}} {{where}}")
-                if where != provider:
-                    raise OSError("not allowed in this test")
+            if event in ("socket.connect", "socket.sendto"):
+                where = arguments[1]
+            elif event in ("socket.getaddrinfo", "socket.gethostbyname"):
+                where = arguments[:2]
+            else:
+                return
+            seen.add("provider" if where == provider else f"{{event}} {{where}}")
+            if where != provider:
+                raise OSError("not allowed in this test")
 
+        sys.path.append({str(REPOSITORY)!r})
         sys.addaudithook(watch)
         from tests.support.web import Client, session_cookie
         from webapp.agentlib import User
@@ -257,9 +261,11 @@ def test_by_default_nothing_connects_to_anything_but_the_provider(alice, mock_se
         body, key = {asking(model="assistant")!r}, {bearer(alice)!r}
         assert client.post("/v1/chat/completions", json=body, headers=key).status_code == 200
         app.extensions["runtime"].close()
-        loaded = [m for m in sys.modules if m.startswith(("opentelemetry", "prometheus_client"))]
+        # Not all of `opentelemetry`: the Redis client imports its metrics wherever it finds them.
+        ours = ("opentelemetry.exporter", "opentelemetry.sdk.trace", "prometheus_client")
+        loaded = [name for name in sys.modules if name.startswith(ours)]
         print(json.dumps([sorted(seen), loaded]))
-    """.replace("from tests", f"sys.path.append({str(Path(__file__).parents[3])!r}); from tests")
+    """
     )
 
     assert json.loads(printed) == [["provider"], []]

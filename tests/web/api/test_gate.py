@@ -99,6 +99,14 @@ def test_the_rate_limit_is_each_persons_over_all_their_keys(app, api, api_for, a
     assert api_for(bob).get("/v1/models").status_code == 200
 
 
+def test_only_requests_without_a_valid_key_count_against_their_address(app, api):
+    app.extensions["runtime"].settings.max_requests_per_address = 1
+    visitor = app.test_client()
+
+    assert [visitor.get("/v1/models").status_code for _ in range(2)] == [401, 429]
+    assert api.get("/v1/models").status_code == 200
+
+
 def test_a_server_that_is_draining_asks_for_a_retry(app, api):
     app.extensions["runtime"].drain(0)
 

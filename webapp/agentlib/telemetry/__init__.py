@@ -1,6 +1,6 @@
 """Sends finished turns to an OpenTelemetry collector, if the standard variables name one.
 
-A turn only queues its id. A thread reads its rows back and sends them, and imports the SDK to do so.
+A turn only queues its id. A thread reads its rows back and sends them, and alone imports the SDK.
 """
 
 import functools

@@ -14,7 +14,7 @@ from webapp.storage.database import database
 log = logging.getLogger(__name__)
 MAX_WAITING_TURNS = 10_000
 _GATHER_SECONDS = 0.5
-_CLOSING_SECONDS = 5
+_CLOSING_SECONDS = 3
 _SPANS_AT_ONCE = 512
 _BYTES_AT_ONCE = 2_000_000  # Half of what a collector takes by gRPC unless it is told otherwise.
 

@@ -47,7 +47,8 @@ class SpanMaker(SpanProcessor, RandomIdGenerator):
 
     def __init__(self) -> None:
         ours = Resource({"service.name": "glassdesk", "service.version": version("glassdesk")})
-        resource = Resource.create().merge(ours).merge(OTELResourceDetector().detect())
+        # `Resource.create` needs a thread pool, which a script that is exiting no longer has.
+        resource = ours.merge(OTELResourceDetector().detect())
         provider = TracerProvider(resource=resource, id_generator=self, shutdown_on_exit=False)
         provider.add_span_processor(self)
         self.tracer = provider.get_tracer("glassdesk")

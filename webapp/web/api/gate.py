@@ -17,6 +17,7 @@ from webapp.storage.api_keys import key_holder
 from webapp.web.access import public
 from webapp.web.api.errors import ApiError, database_failure
 from webapp.web.extensions import runtime
+from webapp.web.request_rate import visitor_network
 
 log = logging.getLogger(__name__)
 bp = Blueprint("api", __name__, url_prefix="/v1")
@@ -35,14 +36,23 @@ def bearer_token() -> str:
 
 
 def _authenticate() -> User:
-    if not (token := bearer_token()):
-        message = "Send a key as `Authorization: Bearer KEY`. Make one under API keys."
-        raise ApiError(message, 401, "invalid_api_key")
-    if (found := key_holder(token)) is None:
+    token = bearer_token()
+    if found := token and key_holder(token):
+        user, g.api_key = found
+        _count(f"api:{user.id}", runtime().settings.api_requests_per_minute)
+        return user
+    _count(visitor_network(), runtime().settings.max_requests_per_address)
+    if token:
         message = "This key is unknown or revoked, or its owner is disabled."
-        raise ApiError(message, 401, "invalid_api_key")
-    user, g.api_key = found
-    return user
+    else:
+        message = "Send a key as `Authorization: Bearer KEY`. Make one under API keys."
+    raise ApiError(message, 401, "invalid_api_key")
+
+
+def _count(who: str, limit: int) -> None:
+    if wait := current_app.extensions["request_counts"].wait(who, limit):
+        message = f"The limit is {limit:,} requests a minute. Retry in {wait} s."
+        raise ApiError(message, 429, "rate_limit_exceeded", wait=wait)
 
 
 def _then(chunks: Iterator[bytes], finish: Callable[[], None]) -> Iterator[bytes]:
@@ -73,6 +83,7 @@ def keyed(view: Callable[..., Any]) -> Callable[..., Response]:
             leave()
         return response
 
+    vars(guarded)["counts_its_requests"] = True
     return guarded
 
 
@@ -94,7 +105,7 @@ def _as_json(error: Exception) -> Response:
     if isinstance(error, ApiError):
         return error.response()
     if isinstance(error, TooMuch):
-        return ApiError(str(error), error.status, "rate_limit_exceeded", wait=error.wait).response()
+        return ApiError(str(error), error.status, "rate_limit_exceeded").response()
     if isinstance(error, FilterError):
         return ApiError(str(error)).response()
     if isinstance(error, HTTPException):

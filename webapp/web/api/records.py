@@ -1,4 +1,4 @@
-"""The dashboard as JSON: its reports, with the same filters, the same readers and the same audit."""
+"""The dashboard as JSON: its reports, with the same filters, readers and audit."""
 
 from collections.abc import Mapping
 from typing import Any
