@@ -54,14 +54,18 @@ def _request_ended(worker: Any, request: Any, environ: Any, response: Any) -> No
     _requests.discard(request)
 
 
+def allow_more_open_files() -> None:
+    with suppress(ValueError, OSError):  # The usual 1,024 open files is about 300 chats.
+        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65536) if hard > 0 else 10240, hard))
+
+
 def _worker_started(worker: Any) -> None:
     from webapp.web.auth import setup_token
 
     runtime = worker.wsgi.extensions["runtime"]
     set_up_logging(runtime.settings)
-    with suppress(ValueError, OSError):  # The usual 1,024 open files is about 300 chats.
-        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65536) if hard > 0 else 10240, hard))
+    allow_more_open_files()
     try:
         runtime.start()
     except SettingsError as error:
@@ -122,6 +126,23 @@ class Server(BaseApplication):  # type: ignore[misc]
     def __init__(self, settings: Settings, address: str) -> None:
         self._settings, self._address = settings, address
         super().__init__()
+
+    def run(self) -> None:
+        """Migrate first: a fault is then one sentence, and a long migration meets no timeout."""
+        from sqlalchemy import create_engine
+
+        from webapp.storage.database import Database, engine_options
+        from webapp.storage.migrate import migrate
+        from webapp.storage.urls import checked_url
+
+        self._settings.secret_key()
+        url = checked_url(self._settings.database())
+        engine = create_engine(url, **engine_options(url))
+        try:
+            migrate(Database(engine))
+        finally:
+            engine.dispose()  # No connection may cross the fork.
+        super().run()
 
     def load_config(self) -> None:
         for name, value in {**gunicorn_settings(self._settings), "bind": self._address}.items():

@@ -11,6 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import psycopg
 import pytest
 
 from webapp.agentlib.environment import open_database
@@ -79,8 +80,6 @@ class Server:
         return self._admin.execute(statement)
 
     def start(self):
-        import psycopg
-
         if self.process:
             return
         options = [f"--{name}={value}" for name, value in SETTINGS.items()]

@@ -16,6 +16,7 @@ from webapp.providers.presets import PRESETS
 from webapp.rendering.formats import plural
 from webapp.storage.columns import now
 from webapp.storage.database import database
+from webapp.storage.urls import shown
 
 Finding = tuple[Literal["ok", "warn", "FAIL"], str]
 _COLOURS = {"ok": "green", "warn": "yellow", "FAIL": "red"}
@@ -67,7 +68,8 @@ def _database() -> Iterator[Finding]:
         if verdict != "ok":
             yield "FAIL", f"The database is damaged: {verdict}. Restore a backup."
             return
-    yield "ok", f"Database {database().engine.url}, with {plural(User.select().count(), 'user')}"
+    name = shown(database().engine.url)
+    yield "ok", f"Database {name}, with {plural(User.select().count(), 'user')}"
     if not User.select().where(is_admin=True).first():
         yield "warn", "There is no admin yet. `glassdesk serve` prints a link that creates one."
 

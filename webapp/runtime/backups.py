@@ -9,11 +9,14 @@ from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from sqlalchemy import URL
+
 from webapp.config import Settings, SettingsError
 from webapp.storage.columns import now
 from webapp.storage.migrate import require_known
+from webapp.storage.moving import into_file
 from webapp.storage.sqlite_files import connect, copy_database, put_in_place
-from webapp.storage.urls import checked_url
+from webapp.storage.urls import checked_url, shown
 
 MANIFEST, DATABASE, KEY, AGENTS = "glassdesk-backup.json", "glassdesk.db", "secret-key", "agents"
 FORMAT = 1
@@ -35,16 +38,12 @@ def explained(doing: str) -> Iterator[None]:
         raise BackupError(f"Cannot {doing}: {error}.") from None
 
 
-def database_file(settings: Settings) -> Path:
+def database_place(settings: Settings) -> Path | URL:
+    """SQLite's file, or PostgreSQL's address."""
     if not settings.database_url:
         return settings.data / DATABASE
     url = checked_url(settings.database())
-    if url.get_backend_name() != "sqlite":
-        raise BackupError(
-            f"This command works on SQLite. Use pg_dump and pg_restore, and keep a copy of "
-            f"{settings.data / KEY}, without which saved provider keys cannot be read."
-        )
-    return Path(url.database or "").resolve()
+    return Path(url.database or "").resolve() if url.get_backend_name() == "sqlite" else url
 
 
 def check_database(path: Path, name: str) -> None:
@@ -62,9 +61,10 @@ def check_database(path: Path, name: str) -> None:
 
 def back_up(settings: Settings, file: Path) -> None:
     """It migrates nothing, so a backup taken just before an upgrade suits the old version too."""
-    source = database_file(settings)
-    with explained(f"back up {source} to {file}"):
-        if not (source.is_file() and source.stat().st_size):
+    source = database_place(settings)
+    name = source if isinstance(source, Path) else shown(source)
+    with explained(f"back up {name} to {file}"):
+        if isinstance(source, Path) and not (source.is_file() and source.stat().st_size):
             raise BackupError(f"There is no database at {source}. Check GLASSDESK_DATA.")
         if not file.parent.is_dir():
             raise BackupError(f"There is no directory {file.parent}.")
@@ -72,8 +72,13 @@ def back_up(settings: Settings, file: Path) -> None:
             raise BackupError(f"{file} exists and is not a backup. Choose another name.")
         with TemporaryDirectory(prefix=".glassdesk-backup-", dir=file.parent) as scratch:
             copy, unfinished = Path(scratch, DATABASE), Path(scratch, "archive")
-            copy_database(source, copy)
-            check_database(copy, f"The database {source}")  # Or it would replace a good backup.
+            left_out = {settings.data, file.resolve()}
+            if isinstance(source, Path):
+                copy_database(source, copy)
+                left_out.add(source)
+            else:
+                into_file(source, copy)
+            check_database(copy, f"The database {name}")  # Or it would replace a good backup.
             unfinished.touch(mode=0o600)
             manifest = {"format": FORMAT, "version": version("glassdesk"), "at": now().isoformat()}
             with zipfile.ZipFile(
@@ -81,7 +86,7 @@ def back_up(settings: Settings, file: Path) -> None:
             ) as archive:
                 archive.write(copy, DATABASE)
                 archive.writestr(KEY, settings.secret_key())
-                for path in _agent_files(settings.agents, {settings.data, source, file.resolve()}):
+                for path in _agent_files(settings.agents, left_out):
                     archive.write(path, AGENTS / path.relative_to(settings.agents))
                 listing = {"files": archive.namelist()}
                 archive.writestr(MANIFEST, json.dumps(manifest | listing, indent=2))

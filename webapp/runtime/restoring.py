@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory, mkdtemp
 
+from webapp.agents.registry import Registry
 from webapp.config import Settings, SettingsError, writable
 from webapp.runtime.backups import (
     AGENTS,
@@ -20,13 +21,15 @@ from webapp.runtime.backups import (
     MANIFEST,
     BackupError,
     check_database,
-    database_file,
+    database_place,
     explained,
 )
 from webapp.runtime.lock import take_serving_lock
 from webapp.storage import AgentContext, LedgerEntry, User
 from webapp.storage.columns import now
+from webapp.storage.moving import holds_data, into_file, into_postgres
 from webapp.storage.sqlite_files import connect, put_in_place
+from webapp.storage.urls import shown
 
 _MAX_MANIFEST_BYTES = 16 * 2**20
 # What zipfile and json raise for bytes that are not what they should be.
@@ -40,7 +43,8 @@ class Restored:
 
 
 def restore(settings: Settings, file: Path, *, force: bool = False) -> Restored:
-    target = database_file(settings)
+    target = database_place(settings)
+    beside = target.parent if isinstance(target, Path) else settings.data
     with explained(f"restore {file}"), ExitStack() as stack:
         writable(settings.data_directory() / "serving.lock")
         try:
@@ -48,9 +52,7 @@ def restore(settings: Settings, file: Path, *, force: bool = False) -> Restored:
         except SettingsError:
             raise BackupError(f"Glassdesk is serving {settings.data}. Stop it first.") from None
         # Beside the database, so that putting it in place is a rename.
-        staged = Path(
-            stack.enter_context(TemporaryDirectory(prefix=".restore-", dir=target.parent))
-        )
+        staged = Path(stack.enter_context(TemporaryDirectory(prefix=".restore-", dir=beside)))
         taken_at = _unpack(file, staged)
         check_database(staged / DATABASE, f"The database in {file}")
 
@@ -61,19 +63,30 @@ def restore(settings: Settings, file: Path, *, force: bool = False) -> Restored:
         }
         agents = {old: new for old, new in agents.items() if not _same(old, new)}
         edited = [path for path in agents if path.exists()]
-        if (lost := [target] * _holds_data(target) + edited) and not force:
+        if isinstance(target, Path):
+            held = [str(target)] * _holds_data(target)
+        else:
+            held = [shown(target)] * holds_data(target)
+        if (lost := [*held, *edited]) and not force:
             more = f" and {len(lost) - 1} more" if lost[1:] else ""
             raise BackupError(
                 f"This would replace {lost[0]}{more}. Pass --force to go ahead; "
                 "what is replaced is then moved aside."
             )
 
-        aside = Path(mkdtemp(prefix=f"replaced-{now():%Y%m%d-%H%M%S}-", dir=target.parent))
+        aside = Path(mkdtemp(prefix=f"replaced-{now():%Y%m%d-%H%M%S}-", dir=beside))
         for path in edited:
             _copy(path, aside / AGENTS / path.relative_to(settings.agents))
         for path, new in agents.items():  # First, since this directory may be read-only.
             _copy(new, path)
-        _swap(staged, target, settings.data / KEY, aside)
+        if isinstance(target, Path):
+            _swap(staged, target, settings.data / KEY, aside)
+        else:
+            if held:
+                into_file(target, aside / DATABASE)
+            Registry(settings.agents)  # Agents' files declare their own tables.
+            into_postgres(staged / DATABASE, target, replace=force)
+            _swap_key(staged, settings.data / KEY, aside)
         if not any(aside.iterdir()):
             aside.rmdir()
         return Restored(taken_at, aside if aside.exists() else None)
@@ -126,12 +139,18 @@ def _holds_data(path: Path) -> bool:
 
 def _swap(staged: Path, database: Path, key: Path, aside: Path) -> None:
     # A log that stayed behind would be played into the restored database.
-    for path in (*(Path(f"{database}{end}") for end in ("", "-wal", "-shm", "-journal")), key):
+    for path in (Path(f"{database}{end}") for end in ("", "-wal", "-shm", "-journal")):
         if path.exists():
             shutil.move(path, aside)
+    _swap_key(staged, key, aside)
+    put_in_place(staged / DATABASE, database)
+
+
+def _swap_key(staged: Path, key: Path, aside: Path) -> None:
+    if key.exists():
+        shutil.move(key, aside)
     shutil.copy(staged / KEY, new_key := key.with_suffix(".new"))
     put_in_place(new_key, key)
-    put_in_place(staged / DATABASE, database)
 
 
 def _same(old: Path, new: Path) -> bool:

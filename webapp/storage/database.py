@@ -89,6 +89,8 @@ class Database:
         # A tool holds its connection while it works, and must not keep chats from theirs.
         options = engine_options(engine.url) | {"pool_size": postgres.TOOL_CONNECTIONS}
         self._for_tools = for_tools = create_engine(engine.url, **options)
+        event.listen(engine, "handle_error", postgres.on_error)
+        event.listen(for_tools, "handle_error", postgres.on_error)
         event.listen(engine, "engine_disposed", lambda _: for_tools.dispose())
 
     def read(self) -> Connection:

@@ -11,6 +11,7 @@ from sqlalchemy import Connection, inspect, text
 from sqlalchemy.exc import DBAPIError
 
 from webapp.config import ASSETS, SettingsError, writable
+from webapp.storage import postgres
 from webapp.storage.base import create_custom_tables
 from webapp.storage.database import Database
 from webapp.storage.sqlite_files import copy_database, put_in_place
@@ -18,7 +19,6 @@ from webapp.storage.urls import shown
 
 log = logging.getLogger(__name__)
 MIGRATIONS = ASSETS / "migrations"
-_ADVISORY_LOCK = 0x676C6173
 
 
 class SchemaError(SettingsError):
@@ -42,7 +42,7 @@ def require_known(revision: str | None, what: str) -> None:
     )
 
 
-def migrate(database: Database) -> None:
+def migrate(database: Database, *, custom_tables: bool = True) -> None:
     """Also creates the tables that agents' own files have declared so far."""
     url = database.engine.url
     name = f"The database {shown(url)}"
@@ -56,19 +56,20 @@ def migrate(database: Database) -> None:
         damaged = getattr(cause, "sqlite_errorname", "") in ("SQLITE_NOTADB", "SQLITE_CORRUPT")
         advice = " Check the path, or restore a backup." if damaged else ""
         raise SchemaError(f"{name} cannot be used: {str(cause).strip()}.{advice}") from error
-    create_custom_tables(database)
+    if custom_tables:
+        create_custom_tables(database)
 
 
 def _bring_up_to_date(database: Database, name: str) -> None:
     newest = known_revisions()[-1]
     with database.read() as connection:
-        require_known(revision := _revision(connection), name)
+        require_known(revision := revision_of(connection), name)
         if revision == newest and (
             not database.is_sqlite or connection.scalar(text("PRAGMA journal_mode")) == "wal"
         ):
             return
     with _alone(database) as connection:
-        require_known(revision := _revision(connection), name)
+        require_known(revision := revision_of(connection), name)
         if revision != newest:
             if database.is_sqlite and inspect(connection).get_table_names():
                 _copy_aside(Path(str(database.engine.url.database)), newest)
@@ -90,7 +91,11 @@ def _alone(database: Database) -> Iterator[Connection]:
     """A transaction that no other process is migrating in."""
     if not database.is_sqlite:
         with database.transaction() as connection:
-            connection.execute(text(f"SELECT pg_advisory_xact_lock({_ADVISORY_LOCK})"))
+            if (encoding := connection.scalar(text("SHOW server_encoding"))) != "UTF8":
+                raise SchemaError(
+                    f"The database's encoding is {encoding}. Create it with ENCODING 'UTF8'."
+                )
+            postgres.take_turn(connection, patient=True)
             yield connection
         return
     with FileLock(f"{database.engine.url.database}.migrating"), database.read() as connection:
@@ -103,7 +108,7 @@ def _alone(database: Database) -> Iterator[Connection]:
         connection.commit()
 
 
-def _revision(connection: Connection) -> str | None:
+def revision_of(connection: Connection) -> str | None:
     if not inspect(connection).has_table("alembic_version"):
         return None
     revision: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
@@ -111,9 +116,13 @@ def _revision(connection: Connection) -> str | None:
 
 
 def _upgrade(connection: Connection) -> None:
+    upgrade_to(connection, "head")
+
+
+def upgrade_to(connection: Connection, revision: str) -> None:
     from alembic import command
     from alembic.config import Config
 
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-    command.upgrade(config, "head")
+    command.upgrade(config, revision)

@@ -12,6 +12,7 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from sqlalchemy import URL, Connection
+from sqlalchemy.engine import ExceptionContext
 
 BUSY_SECONDS = 30
 # A process that froze or lost its network gives up its locks before the others give up waiting.
@@ -44,12 +45,27 @@ def engine_options(url: URL) -> dict[str, Any]:
     }
 
 
-def take_turn(connection: Connection, about: Subjects = ()) -> None:
-    """Wait until no write that this one could disturb is open. The locks end with it."""
+def hide_values(error: BaseException) -> None:
+    """An error's details quote the row, and a log must not quote someone's message."""
+    if brief := getattr(getattr(error, "diag", None), "message_primary", None):
+        error.args = (brief,)
+
+
+def on_error(context: ExceptionContext) -> None:
+    hide_values(cause := context.original_exception)
+    if wrapped := context.sqlalchemy_exception:
+        wrapped.args = (f"({type(cause).__name__}) {cause}",)
+
+
+def take_turn(connection: Connection, about: Subjects = (), *, patient: bool = False) -> None:
+    """Wait until no write that this one could disturb is open. The locks end with it.
+
+    A migration is `patient`, since the one before it may take long.
+    """
     lanes = sorted({1 + zlib.crc32(str(subject).encode()) % _LANES for subject in about})
     steps = [
-        f"set_config('lock_timeout', '{BUSY_SECONDS}s', true)",
-        f"set_config('idle_in_transaction_session_timeout', '{STALLED_SECONDS}s', true)",
+        f"set_config('lock_timeout', '{0 if patient else BUSY_SECONDS}s', true)",
+        f"set_config('idle_in_transaction_session_timeout', '{0 if patient else STALLED_SECONDS}s', true)",
         f"pg_advisory_xact_lock{'_shared' if lanes else ''}({_OURS}, 0)",
         f"(SELECT count(pg_advisory_xact_lock({_OURS}, lane)) FROM unnest(%s::int[]) lane)",
     ]

@@ -25,7 +25,8 @@ _UNLISTED = "§"  # The only key of a message that has too many. Every search re
 _AT_ONCE = 200
 _TAKE = f"""
     DELETE FROM message_search_waiting WHERE id = ANY (ARRAY(
-        SELECT id FROM message_search_waiting ORDER BY id LIMIT {_AT_ONCE} FOR UPDATE SKIP LOCKED
+        SELECT id FROM message_search_waiting WHERE id > %s
+        ORDER BY id LIMIT {_AT_ONCE} FOR UPDATE SKIP LOCKED
     )) RETURNING id, context_id, (SELECT content FROM agent_messages m
         WHERE m.id = message_search_waiting.id)
 """
@@ -37,10 +38,12 @@ _ADD = """
 
 def index_waiting(connection: Connection) -> None:
     """A trigger cannot call Python, so it notes each message, and each write ends with this."""
-    while rows := connection.exec_driver_sql(_TAKE).all():
+    after = 0
+    while rows := connection.exec_driver_sql(_TAKE, (after,)).all():
         connection.exec_driver_sql(_ADD, [(*row[:2], *_entry(row[2])) for row in rows])
         if len(rows) < _AT_ONCE:
             return
+        after = max(row.id for row in rows)
 
 
 def _entry(content: str) -> tuple[bool, str, str]:

@@ -13,6 +13,7 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.sql.compiler import SQLCompiler
 
 from webapp.storage.base import Json, Record
+from webapp.storage.postgres import hide_values
 
 Convert = Callable[[Any], Any] | None
 
@@ -35,7 +36,7 @@ def _prepare(statement: ClauseElement, names: tuple[str, ...], dialect: Dialect)
             return lambda: compiled.binds[name].value
         return functools.partial(default.arg, None) if default.is_callable else lambda: default.arg
 
-    parameters = [
+    parameters: list[tuple[str, Convert, Callable[[], Any]]] = [
         (
             name,
             compiled.binds[name].type.dialect_impl(dialect).bind_processor(dialect),
@@ -60,6 +61,7 @@ def run(connection: Connection, statement: ClauseElement, values: Json) -> list[
         cursor.execute(sql, bound if positional else dict(zip(names, bound, strict=True)))
         return list(cursor.fetchall()) if cursor.description else []
     except dialect.loaded_dbapi.Error as error:
+        hide_values(error)
         base = dialect.loaded_dbapi.Error
         raise DBAPIError.instance(sql, None, error, base, True, dialect=dialect) from error
 

@@ -8,6 +8,7 @@ from flask.typing import ResponseReturnValue
 from flask_wtf.csrf import CSRFError
 from sqlalchemy import select
 from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import TimeoutError as NoFreeConnection
 from werkzeug.exceptions import HTTPException
 
 from webapp.runtime.queueing import Refused
@@ -83,8 +84,9 @@ def _refused(error: Refused) -> Response:
 
 
 @bp.app_errorhandler(OperationalError)
-def _database_error(error: OperationalError) -> Response:
-    log.error("The database failed: %s", error.orig)
+@bp.app_errorhandler(NoFreeConnection)
+def _database_error(error: OperationalError | NoFreeConnection) -> Response:
+    log.error("The database failed: %s", getattr(error, "orig", error))
     return _problem(503, "The database is full or out of reach, so nothing was saved. Retry soon.")
 
 
