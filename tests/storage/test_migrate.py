@@ -90,6 +90,7 @@ def test_four_processes_that_start_on_an_empty_database_migrate_it_once(tmp_path
     assert start_four(migrate.MIGRATIONS) == "migrated\n"
 
     assert query(tmp_path, "SELECT count(*) FROM users") == [(4,)]
+    assert list(tmp_path.glob("data/*before*")) == []
 
 
 def test_four_processes_upgrade_an_outdated_database_once_and_keep_its_rows(
@@ -101,6 +102,11 @@ def test_four_processes_upgrade_an_outdated_database_once_and_keep_its_rows(
 
     assert query(tmp_path, "SELECT count(*), max(nickname) FROM users") == [(5, None)]
     assert query(tmp_path, "SELECT content FROM agent_messages") == [("Keep me",)]
+    [copy] = tmp_path.glob("data/*before*")
+    assert (copy.name, copy.stat().st_mode & 0o777) == ("glassdesk.db.before-0900", 0o600)
+    with closing(sqlite3.connect(copy)) as before:
+        users = before.execute("SELECT * FROM users")
+        assert "nickname" not in str(users.description) and len(users.fetchall()) == 1
 
 
 def test_a_migration_that_fails_changes_nothing(alice, tmp_path, newer_migrations, monkeypatch):
