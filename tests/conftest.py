@@ -12,7 +12,7 @@ from webapp.agentlib.testing import ScriptedProvider
 from webapp.providers.presets import PRESETS
 from webapp.storage.database import current
 
-pytest_plugins = ["tests.support.postgres", "tests.support.web"]
+pytest_plugins = ["tests.support.postgres", "tests.support.web", "tests.support.cluster"]
 settings.register_profile(
     "seeded",
     derandomize=True,

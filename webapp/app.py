@@ -16,6 +16,7 @@ from webapp.rendering.templates import install
 from webapp.runtime.announcer import Announcer
 from webapp.runtime.service import Runtime
 from webapp.storage.database import engine_options
+from webapp.storage.shared_redis import SharedRedis
 from webapp.storage.urls import checked_url
 from webapp.web import responses
 from webapp.web.access import SIGN_IN_LASTS, logins, require_sign_in, signed_in_user
@@ -57,16 +58,18 @@ def create_app(settings: Settings | None = None) -> Flask:
     db.init_app(app)
     logins.init_app(app, add_context_processor=False)
     Htmx(app)
-    sockets = serve_sockets(app, settings)
+    shared = SharedRedis(settings.redis_url) if settings.redis_url else None
+    sockets = serve_sockets(app, settings, shared)
     app.wsgi_app = BehindProxy(app.wsgi_app, settings)  # type: ignore[method-assign]
     announcer = Announcer(lambda name, payload, room: sockets.server.emit(name, payload, room))
     announcer.root = settings.root()
     with app.app_context():
         configure(settings=settings, engine=db.engine, broadcast=announcer.tool_status)
-    app.extensions["runtime"] = runtime = Runtime(settings, Registry(settings.agents), announcer)
+    runtime = Runtime(settings, Registry(settings.agents), announcer, shared)
+    app.extensions["runtime"] = runtime
 
     app.before_request(runtime.start)
-    app.extensions["request_counts"] = MinuteCounts()
+    app.extensions["request_counts"] = MinuteCounts(shared)
     app.before_request(limit_request_rate)
     app.before_request(require_sign_in)
     CSRFProtect(app)

@@ -43,9 +43,11 @@ class Settings(BaseSettings):
     models: str = ""  # More models for people to pick from, separated by commas.
     titles: bool = True  # Whether a model names chats whose first message is long.
     database_url: str | None = Field(default=None, repr=False)
+    redis_url: str | None = Field(default=None, repr=False)  # Turns then run on workers.
     reload: bool = False  # Whether to pick up edits to the agents directory.
     url: str | None = None  # What people open, when a proxy is in front.
     trusted_proxies: Annotated[list[IPvAnyNetwork], NoDecode] = []
+    max_turns: int = Field(default=1000, ge=1)  # Running at once, on all workers together.
     max_turns_per_user: int = Field(default=500, ge=1)  # Running at once. More wait.
     max_requests_per_user: int = Field(default=12_000, ge=1)  # In a minute.
     max_requests_per_address: int = Field(default=6000, ge=1)  # Likewise, when not signed in.
@@ -87,6 +89,17 @@ class Settings(BaseSettings):
         if not re.fullmatch(r"(?ia)https?://[^/?#@\s]+(/[\w.~-]+)*/?", url.strip()):
             raise ValueError("write it like https://example.com or https://example.com:8443/ai")
         return str(HttpUrl(url.strip())).rstrip("/")
+
+    @field_validator("redis_url")
+    @classmethod
+    def _names_redis(cls, url: str | None) -> str | None:
+        form = r"rediss?://([^/\s]*@)?([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?(/\d*)?(\?\S*)?"
+        if url is not None and not re.fullmatch(form, url := url.strip()):
+            raise ValueError("write it like redis://localhost:6379/0 or rediss://:PASSWORD@HOST")
+        # Celery, unlike Redis's own client, would not check the certificate.
+        if url and url.startswith("rediss:") and "ssl_cert_reqs=" not in url:
+            url += f"{'&' if '?' in url else '?'}ssl_cert_reqs=required"
+        return url
 
     @field_validator("trusted_proxies", mode="before")
     @classmethod

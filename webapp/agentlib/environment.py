@@ -14,6 +14,7 @@ from webapp.providers.exchange import Json
 from webapp.storage.database import Database, current, engine_options
 from webapp.storage.migrate import migrate
 from webapp.storage.provider_settings import ProviderSettings
+from webapp.storage.shared_redis import SharedRedis
 from webapp.storage.urls import checked_url
 
 Broadcast = Callable[[str, Json], object]
@@ -55,7 +56,7 @@ class Environment:
         """
         with self._lock:
             self._settings = settings or load_settings()
-            self.broadcast = broadcast
+            self.broadcast = broadcast or _to_open_pages(self._settings)
             previous, self._catalog = self._catalog, _new_catalog(self._settings)
             if previous:
                 self._catalog.stand_in = previous.stand_in
@@ -68,7 +69,16 @@ class Environment:
     def open_default(self) -> None:
         with self._lock:
             if current.database is None:
+                self.broadcast = self.broadcast or _to_open_pages(self.settings)
                 current.database = open_database(self.settings.database())
+
+
+def _to_open_pages(settings: Settings) -> Broadcast | None:
+    if not settings.redis_url:
+        return None
+    from webapp.agentlib.relay import Relay
+
+    return Relay(SharedRedis(settings.redis_url), write_only=True).script_status
 
 
 def _new_catalog(settings: Settings) -> Catalog:

@@ -1,5 +1,7 @@
 """What the library raises. Provider failures are in `webapp.providers.errors`."""
 
+from webapp.storage.outages import is_outage
+
 
 class DeclarationError(Exception):
     """A mistake in how an agent is written. The message names the fix."""
@@ -50,4 +52,6 @@ def explain(error: BaseException) -> tuple[str, str]:
     """A failure's kind and its message."""
     if isinstance(kind := getattr(error, "kind", None), str):
         return kind, str(error)
+    if is_outage(error):
+        return "database", "The database was full or out of reach. What was done so far is kept."
     return "agent", f"The agent's code failed: {type(error).__name__}: {error}"

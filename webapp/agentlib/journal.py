@@ -171,7 +171,7 @@ class Journal:
         """
         events, seq = [*self._events, last] if last else self._events, self.streaming.seq
         after = Streaming(seq + sum(event.visible for event in events), progress=progress or {})
-        database().write(lambda connection: self._write(connection, after, once), [self.subject])
+        self._store(after, once)
         self.opening, self._jobs, self._columns, self._events = None, [], {}, []
         self.streaming = after
         for event in events:
@@ -189,7 +189,8 @@ class Journal:
 
         for tries in itertools.count():
             try:
-                return database().write(write)
+                database().write(write, [self.subject])
+                return
             except Exception as error:
                 given_up = self.stop.is_set() and tries * _RETRY_SECONDS > LEASE.total_seconds()
                 if given_up or not (is_outage(error) and (tell := when_stalled.get())):

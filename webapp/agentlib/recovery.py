@@ -9,6 +9,7 @@ from webapp.agentlib import telemetry
 from webapp.agentlib.heartbeat import heartbeat
 from webapp.agentlib.journal import LEASE
 from webapp.providers.exchange import Json, Usage
+from webapp.providers.history import OUTCOME_UNKNOWN
 from webapp.providers.text import estimate_tokens
 from webapp.storage import (
     AgentGeneration,
@@ -48,9 +49,12 @@ def end_run(
         generations = context.generation_model if context else AgentGeneration
         for entry in entries:
             _settle_as_estimate(connection, entry, partial, generations)
+        doubts = _mark_unknown_outcomes(connection, run, context)
         close_open_steps(connection, run.id, context)
         ending = {"status": status, "finished_at": now(), "seq": run.seq + 1, **columns}
         ending |= {"partial": None, "paused": None, "lease_expires_at": None}
+        if doubts and ending.get("error"):
+            ending["error"] = f"{ending['error']} {doubts}"
         if text := partial.get("text", "").strip() and partial["text"]:
             ending["output"] = text
         if context:
@@ -61,6 +65,20 @@ def end_run(
     if ended := database().write(write):
         telemetry.turn_ended(run_id)
     return ended
+
+
+def _mark_unknown_outcomes(
+    connection: Connection, run: AgentRun, context: ContextBase | None
+) -> str | None:
+    """Tell the model of the calls that had begun, and return what to tell the person."""
+    if context is None:
+        return None
+    messages = context.message_model.__table__
+    begun = messages.update().filter_by(context_id=context.id, run_id=run.id, status="running")
+    marked = connection.scalars(begun.returning(messages.c.tool_name), {"content": OUTCOME_UNKNOWN})
+    if names := ", ".join(sorted({name[:100] for name in marked if name})):
+        return f"It was running {names}, which may have taken effect. Check before you continue."
+    return None
 
 
 def _keep_words(connection: Connection, run: AgentRun, context: ContextBase, text: str) -> Json:

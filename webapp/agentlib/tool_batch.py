@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 
 from webapp.agentlib.events import Event, ToolProgress
+from webapp.agentlib.hung_calls import hung_calls
 from webapp.agentlib.journal import Journal
 from webapp.agentlib.running import RunningCall
 from webapp.agentlib.stopping import Stopped
@@ -17,6 +18,7 @@ from webapp.providers.exchange import Json
 MAX_PARALLEL_CALLS = 16
 KEPT_PROGRESS_LINES = 50
 STOPPED = failure("Cancelled: the turn was stopped before this call finished.", "cancelled")
+_HUNG = failure("Not run: too many earlier calls of this tool have not returned. Try it later.")
 
 
 class ToolBatch:
@@ -27,6 +29,7 @@ class ToolBatch:
         # Outcomes and their seconds, in the order that the tools' threads leave them.
         self._done: deque[tuple[Invocation, Outcome, float]] = deque()
         self._news = threading.Event()
+        self._threads: dict[Invocation, threading.Thread] = {}
         # A tool that reports faster than anyone can read loses its oldest lines, not our memory.
         self._lines = {call: deque[Json](maxlen=KEPT_PROGRESS_LINES) for call in invocations}
 
@@ -50,6 +53,8 @@ class ToolBatch:
         while self._queued and len(self._running) < MAX_PARALLEL_CALLS:
             invocation = self._queued.popleft()
             invocation.start()
+            if hung_calls.too_many(self._journal.owner_id, invocation.call.name):
+                invocation.refuse(_HUNG)
             if invocation.refusal:
                 invocation.finish(invocation.refusal)
             else:
@@ -79,7 +84,9 @@ class ToolBatch:
         call = RunningCall(tool.name, self._journal, invocation.span_id, report)
         self._running[invocation], invocation.started = call, time.monotonic()
         context = contextvars.copy_context()
-        threading.Thread(target=context.run, args=[work], name=tool.name, daemon=True).start()
+        thread = threading.Thread(target=context.run, args=[work], name=tool.name, daemon=True)
+        thread.start()
+        self._threads[invocation] = thread
 
     def _await_any(self) -> Iterator[Event]:
         """Pass on progress until some call has its answer."""
@@ -122,6 +129,8 @@ class ToolBatch:
         # A thread cannot be killed. One that is given up on is told, and its result is dropped.
         if call := self._running.pop(invocation, None):
             call.stop.set()
+        if (thread := self._threads.pop(invocation, None)) and seconds is None:
+            hung_calls.add(self._journal.owner_id, invocation.call.name, thread)
         invocation.finish(outcome, seconds)
 
 

@@ -249,7 +249,7 @@ class Turn:
 
         journal.later(wait)
         self._take_notices()
-        journal.update_run(status="waiting", lease_expires_at=None)
+        journal.update_run(status="waiting", lease_expires_at=None, seat_until=None)
         self.ending = TurnPaused(self._reply("waiting"))
 
     def _cancel(self) -> list[Event]:

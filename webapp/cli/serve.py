@@ -17,7 +17,8 @@ def command(host: str, port: int, reload: bool) -> None:
     settings.reload |= reload
     set_up_logging(settings)
     # Said here, at once and in plain words, before gunicorn retries for seconds.
-    take_serving_lock(settings, wait=1).release()
+    if not settings.redis_url:
+        take_serving_lock(settings, wait=1).release()
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         socket.create_server((host, port), family=family).close()

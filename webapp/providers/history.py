@@ -11,6 +11,10 @@ from webapp.providers.exchange import Json, Message
 from webapp.providers.presets import Dialect
 
 CANCELLED = '{"error": "Cancelled: the turn ended before this call finished."}'
+OUTCOME_UNKNOWN = (
+    '{"error": "The server stopped during this call, which may or may not have taken effect. '
+    'If repeating it could do harm, check first or ask the user."}'
+)
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 _GO_ON = {"role": "user", "content": "(Go on.)"}

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 
 from webapp.agentlib import Event, ReasoningDelta, TextDelta, ToolProgress, ToolStarted, TurnStarted
+from webapp.agentlib.rooms import stream_owner, user_room
 from webapp.providers.exchange import Json
 from webapp.rendering.live_markdown import LiveMarkdown, difference
 from webapp.rendering.turns import render_turn
@@ -12,17 +13,6 @@ from webapp.storage import AgentRun
 
 log = logging.getLogger(__name__)
 Emit = Callable[[str, Json, str], object]  # Takes an event's name, its payload and a room.
-
-
-def user_room(user_id: int | str | None) -> str:
-    return f"user:{user_id}"
-
-
-def stream_owner(stream_id: str) -> str | None:
-    """The user id in `tool_status:<user id>:<uuid>`."""
-    kind, _, rest = stream_id.partition(":")
-    user_id, found, _ = rest.partition(":")
-    return user_id if kind == "tool_status" and found else None
 
 
 class Announcer:

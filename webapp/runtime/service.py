@@ -20,12 +20,15 @@ from webapp.runtime import trials
 from webapp.runtime.announcer import Announcer
 from webapp.runtime.api_traffic import ApiTraffic
 from webapp.runtime.lock import take_serving_lock
+from webapp.runtime.rate_limits import RateLimits
 from webapp.runtime.retention import Sweeper
+from webapp.runtime.tasks import Tasks
 from webapp.runtime.workers import Workers
 from webapp.storage import AgentRun
 from webapp.storage.columns import now
 from webapp.storage.database import database
 from webapp.storage.search_index import purge_deleted
+from webapp.storage.shared_redis import SharedRedis
 
 log = logging.getLogger(__name__)
 _SWEEP_SECONDS = 5
@@ -33,28 +36,44 @@ _RELOAD_SECONDS = 0.5
 
 
 class Runtime:
-    def __init__(self, settings: Settings, registry: Registry, announcer: Announcer) -> None:
+    """With Redis, a web process only accepts turns, and workers run them."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        registry: Registry,
+        announcer: Announcer,
+        shared: SharedRedis | None = None,
+        *,
+        is_worker: bool = False,
+    ) -> None:
         self.settings, self.registry, self.announcer = settings, registry, announcer
-        self.workers = Workers(registry, announcer, settings.max_turns_per_user)
+        self.tasks = Tasks(shared) if shared else None
+        self._runs_turns = is_worker or not shared
+        trials.delegate = delegate = self._delegate if shared else None
+        self.workers = Workers(registry, announcer, settings, delegate)
+        self.limits = RateLimits(shared)
         self.sweeper = Sweeper()
-        self.api = ApiTraffic(settings)
+        self.api = ApiTraffic(settings, self.limits)
         self._lock: FileLock | None = None
+        self._started = False
         self._starting = threading.Lock()
         self._closed = threading.Event()
 
     def start(self) -> None:
         """Calling it again does nothing."""
-        if self._lock:
+        if self._started:
             return
         with self._starting:
-            if self._lock:
+            if self._started:
                 return
-            lock = take_serving_lock(self.settings, wait=5)
             # With the default 5 ms, a tool that computes makes every other chat stutter.
             sys.setswitchinterval(0.001)
-            self._expire_leases()
+            if not self.tasks:
+                self._lock = self._lock or take_serving_lock(self.settings, wait=5)
+                self._expire_leases()
             self._sweep()
-            self._lock = lock
+            self._started = True
         threading.Thread(target=self._keep_house, name="housekeeping", daemon=True).start()
         threading.Thread(target=self.sweeper.run, args=[self._closed], daemon=True).start()
         threading.Thread(target=self._purge_index, name="search-index", daemon=True).start()
@@ -77,6 +96,11 @@ class Runtime:
         if self._lock:
             self._lock.release()
 
+    def _delegate(self, kind: str, id: int) -> bool:
+        """While Redis is away, a worker does for itself what it finds in the database."""
+        assert self.tasks
+        return self.tasks.send(kind, id) or not (self._runs_turns and self.workers.accepting)
+
     def _expire_leases(self) -> None:
         """We hold the lock, so whichever process ran browsers' turns before us is gone."""
         runs = AgentRun.__table__
@@ -88,8 +112,9 @@ class Runtime:
         for run in interrupt_lapsed_runs():
             if run.in_chat:
                 self.announcer.turn(run.id)
-        self.workers.wake_all()
-        trials.sweep()
+        if self._runs_turns:  # Or with no worker to take them, tasks would pile up in Redis.
+            self.workers.wake_all()
+            trials.sweep()
 
     def _purge_index(self) -> None:
         while not self._closed.wait(_SWEEP_SECONDS):
@@ -107,6 +132,8 @@ class Runtime:
             embedded.start()
         self._closed.wait(0.2)
         load_sdk()
+        if self.tasks:
+            self.tasks.load()
         telemetry.start()
         partials.get_template("chats/_turn.html")
         if catalog.configured():

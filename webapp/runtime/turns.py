@@ -8,15 +8,18 @@ from sqlalchemy import bindparam, select
 from webapp.agentlib import ChatAgent, Prompt, RunUnavailableError, StopSignal, TurnError
 from webapp.agentlib.chat import Chat
 from webapp.agentlib.errors import explain
+from webapp.agentlib.journal import when_stalled
 from webapp.agentlib.recovery import end_run
 from webapp.agents.registry import Registry
 from webapp.agents.stored import DRAFT
 from webapp.runtime.announcer import Announcer, TurnAnnouncer
 from webapp.storage import AgentContext, AgentRun, Approval, User
 from webapp.storage.database import database
+from webapp.storage.outages import is_outage
 
 log = logging.getLogger(__name__)
 _ONLY_FILES = "See what is attached."  # For an action, which needs a message that is not blank.
+_STALLED = "The database is full or out of reach. This reply will go on when it is back."
 _UNFINISHED = (
     select(AgentRun, AgentContext, User)
     .join(AgentContext, AgentContext.id == AgentRun.context_id)
@@ -64,21 +67,29 @@ def run_turn(
     registry: Registry,
     announcer: Announcer,
     stop: StopSignal,
-) -> None:
+) -> bool:
+    """Return whether the turn ran here."""
     announce, started = TurnAnnouncer(announcer, run), False
+    stalled = {"chat_id": chat.id, "turn_id": run.id, "message": _STALLED}
+    patience = when_stalled.set(lambda: announcer.send(user.id, "turn_stalled", stalled))
     try:
         for event in _prompt(run, chat, user, registry).stream(run=run, stop=stop):
             started = True
             announce(event)
     except RunUnavailableError:
-        return  # Someone else has taken it up, or ended it.
+        pass  # Someone else has taken it up, or ended it.
     except (Exception, SystemExit) as error:
         if started:
-            return  # The turn has stored and announced its own failure.
+            return True  # The turn has stored and announced its own failure.
+        if is_outage(error):
+            raise  # It is still pending, and a sweep will find it.
         kind, message = explain(error)
         log.error("Turn %s could not start", run.id, exc_info=error if kind == "agent" else None)
         end_run(run.id, run.status, "failed", error=message, error_kind=kind)
         announcer.turn(run.id)
+    finally:
+        when_stalled.reset(patience)
+    return started
 
 
 def _prompt(run: AgentRun, chat: AgentContext, user: User, registry: Registry) -> Prompt[Any]:

@@ -104,6 +104,7 @@ class AgentRun(Record):
     finished_at: Mapped[datetime | None]
     first_token_ms: Mapped[int | None]
     lease_expires_at: Mapped[datetime | None]
+    seat_until: Mapped[datetime | None]  # Its place among the turns that several workers share.
     stop_requested: Mapped[bool] = mapped_column(default=False)
 
     # Sums of the ledger's rows, kept here so that lists need not add them up.

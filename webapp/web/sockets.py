@@ -15,17 +15,19 @@ from flask_socketio import SocketIO, join_room
 from sqlalchemy import select
 from werkzeug.exceptions import Forbidden, HTTPException, TooManyRequests
 
+from webapp.agentlib.rooms import stream_owner, user_room
 from webapp.config import Settings
 from webapp.providers.exchange import Json
 from webapp.providers.text import clean, dump_json
 from webapp.reports.transcript import read_turn
-from webapp.runtime.announcer import stream_owner, user_room
 from webapp.storage import AgentRun, SignIn
 from webapp.storage.columns import now
 from webapp.storage.database import database
+from webapp.storage.shared_redis import SharedRedis
 from webapp.web.access import signed_in_user
 from webapp.web.catch_up import checkpoint_now
 from webapp.web.request_rate import limit_request_rate
+from webapp.web.stalled_sockets import StalledSockets
 
 log = logging.getLogger(__name__)
 _WATCH_SECONDS = 1
@@ -62,10 +64,16 @@ def close_ended_sockets() -> None:
         close_sockets(room)
 
 
-def serve_sockets(app: Flask, settings: Settings) -> SocketIO:
+def serve_sockets(app: Flask, settings: Settings, shared: SharedRedis | None) -> SocketIO:
+    relay = None
+    if shared:
+        from webapp.agentlib.relay import Relay
+
+        relay = Relay(shared)
     # Engine.IO's default lets only our own origin connect.
     sockets = SocketIO(
         app,
+        client_manager=relay,
         async_mode="threading",
         transports=["websocket"],
         json=_FastJson,
@@ -163,6 +171,7 @@ class _Gate:
 
     def _watch(self) -> None:
         """Another process, such as the command line, can end a sign-in too."""
+        stalled = StalledSockets(self._app.extensions["socketio"].server)
         while True:
             time.sleep(_WATCH_SECONDS)
             with self._lock:
@@ -170,7 +179,8 @@ class _Gate:
                     self._watching = False
                     return
             try:
+                stalled.drop()
                 with self._app.app_context():
                     close_ended_sockets()
             except Exception:
-                log.exception("Sign-ins could not be checked, and will be tried again")
+                log.exception("Sockets could not be checked, and will be tried again")

@@ -4,13 +4,13 @@ import functools
 import math
 import threading
 import time
-from typing import Any
 
-from flask import abort, current_app
+from flask import abort
 from werkzeug.security import check_password_hash, generate_password_hash
 
 from webapp.storage import User
 from webapp.storage.users import MAX_NAME, name_key
+from webapp.web.extensions import runtime
 from webapp.web.request_rate import visitor_network
 
 # The wider limits are higher, so that one person's typing does not lock out a whole office.
@@ -24,15 +24,6 @@ def _decoy() -> str:
     return generate_password_hash("so that an unknown name takes as long as a known one")
 
 
-def _limiter() -> Any:
-    from limits import storage, strategies
-
-    if "failed_sign_ins" not in current_app.extensions:  # Its storage starts a thread.
-        limiter = strategies.MovingWindowRateLimiter(storage.MemoryStorage())
-        current_app.extensions.setdefault("failed_sign_ins", limiter)
-    return current_app.extensions["failed_sign_ins"]
-
-
 def check_password(name: str, password: str) -> User | None:
     """The user, if the password is theirs. Past a limit, even the right one gets a 429."""
     from limits import parse
@@ -40,7 +31,7 @@ def check_password(name: str, password: str) -> User | None:
     key, address = name_key(name[: MAX_NAME * 2]), visitor_network()
     subjects = {"pair": f"{address} {key}", "address": address, "name": key}
     counters = [(parse(limit), kind, subjects[kind]) for kind, limit in _LIMITS.items()]
-    user, limiter = User.named(key), _limiter()
+    user, limiter = User.named(key), runtime().limits
     with _hashing:
         for counter in counters:
             if not limiter.test(*counter):

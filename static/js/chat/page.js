@@ -11,7 +11,7 @@ import { catchUp, chatId, chatUrl, checkIfQuiet, list, loadEarlier, parse, recei
 const box = document.getElementById("message");
 const stop = document.getElementById("stop");
 // A page opened at an earlier message stays there until the person sends or acts.
-const looksBack = new URLSearchParams(location.search).has("leaf");
+const looksBack = "looksBack" in list.dataset;
 
 if (!looksBack) {
   for (const name of ["turn_state", "turn_text", "tool_status"]) on(name, (event) => receive(name, event));
@@ -34,9 +34,9 @@ function markRead() {
 on("turn-ended", () => ((unread = true), markRead()));
 document.addEventListener("visibilitychange", markRead);
 
-document.getElementById("composer").addEventListener("sent", ({ detail: html }) => {
+document.getElementById("composer").addEventListener("sent", ({ detail: { html, askedAt } }) => {
   if (looksBack) return (location.href = chatUrl);
-  showLatest(html);
+  showLatest(html, askedAt);
   follow();
 });
 
@@ -65,12 +65,12 @@ async function press(button, url = button.formAction) {
   const model = document.getElementById("model");
   if (model) body.set("model", model.value);
   if (button.name) body.set(button.name, button.value);
-  const typed = "withdraw" in button.dataset && Array.from(turn.querySelectorAll(".bubble :is(p, pre)"), (p) => p.textContent);
+  const typed = button.dataset.withdraw;
   const place = [...list.children].indexOf(turn);
   const label = button.ariaLabel;
-  const files = typed && (await filesIn(turn).catch((failure) => toast(failure.message)));
-  if ((typed && !files) || !(await act(url, body, button))) return;
-  if (typed && !turn.isConnected) addToDraft(typed.join("\n\n")), addFiles(files);
+  const files = typed === undefined ? null : await filesIn(turn).catch((failure) => toast(failure.message));
+  if (files === undefined || !(await act(url, body, button))) return;
+  if (files) addToDraft(typed), addFiles(files);
   if (document.activeElement !== document.body) return;
   // The button has gone with its turn, so the keyboard needs somewhere else to be.
   const versions = label?.endsWith("version") && list.children[place]?.querySelector(".versions");

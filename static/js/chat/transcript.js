@@ -2,7 +2,8 @@
 import { announce } from "../messages.js";
 import { root } from "../preferences.js";
 import { request } from "../requests.js";
-import { addProgress, addText, flush, startClocks } from "./live.js";
+import { addProgress, addText, forget, startClocks } from "./live.js";
+import { fragmentOf, patch } from "./patch.js";
 import { keepingPlace } from "./scroll.js";
 
 export const list = document.getElementById("turns");
@@ -10,24 +11,24 @@ export const chatId = Number(list.dataset.chat);
 export const chatUrl = `${root}/chats/${chatId}`;
 const ACTIVE = ["pending", "running", "waiting"];
 const RETRY_MS = 300;
+const QUIET_MS = { pending: 3000, running: 3000, waiting: 10000 };
 
 // Events that cannot be applied yet, because an earlier one is missing.
 let early = [];
 let asking = null;
-let askAgain = false;
+let nextAsk = null;
+let shownAt = 0;
+let retry;
+let heardAt = performance.now();
 
-export function parse(html) {
-  const template = document.createElement("template");
-  template.innerHTML = html;
-  return [...template.content.children];
-}
+export const parse = (html) => [...fragmentOf(html).children];
 
-function tellScreenReader(turn, before) {
+function tellScreenReader(turn, before = { tools: new Map() }) {
   for (const tool of turn.querySelectorAll(".tool")) {
     const status = tool.dataset.toolStatus;
     if (before.tools.get(tool.id) === status) continue;
     const said = status === "running" ? tool.querySelector(".tool-line").textContent.trim() : "";
-    announce(said || `${tool.querySelector(".tool-name").textContent}: ${status}`);
+    announce(said || `${tool.querySelector(".tool-name").textContent}: ${tool.querySelector(".tool-verdict")?.textContent ?? status}`);
   }
   const status = turn.dataset.status;
   if (status === before.status || ACTIVE.includes(status)) return;
@@ -42,11 +43,12 @@ function update(turn, fresh) {
   if (ahead > 0 || (ahead === 0 && turn.dataset.revision === fresh.dataset.revision)) return;
   const tools = new Map(Array.from(turn.querySelectorAll(".tool"), (t) => [t.id, t.dataset.toolStatus]));
   const before = { status: turn.dataset.status, tools };
-  flush(turn);
+  forget(turn);
   Idiomorph.morph(turn, fresh, {
     ignoreActiveValue: true,
     callbacks: {
       beforeAttributeUpdated: (name) => name !== "open", // What the reader has opened stays open.
+      beforeNodeMorphed: (node, other) => !(node.matches?.(".prose") && (patch(node, other), true)),
       beforeNodeRemoved: (node) => !node.matches?.(".editing"),
     },
   });
@@ -63,7 +65,10 @@ export function updateKnown(html) {
 }
 
 /** Make the end of the page match the latest turns. Earlier ones that still lead to them stay. */
-export function showLatest(html) {
+export function showLatest(html, askedAt) {
+  // Of two answers that overlapped, either may be the older, and would remove the other's turns.
+  if (askedAt < shownAt) return catchUp(), false;
+  shownAt = performance.now();
   const fetched = parse(html);
   const turns = fetched.filter((element) => element.matches(".turn"));
   keepingPlace(() => {
@@ -77,12 +82,14 @@ export function showLatest(html) {
         update(known, fresh);
       } else {
         list.insertBefore(fresh, cursor);
+        if (fresh === turns.at(-1)) tellScreenReader(fresh); // A quick reply is over before it is first seen.
       }
     }
     while (cursor) cursor = removeAndStep(cursor);
   });
   startClocks();
   applyEarly();
+  return true;
 }
 
 function removeAndStep(element) {
@@ -91,24 +98,25 @@ function removeAndStep(element) {
   return next;
 }
 
-/** Ask for the stored state. Answers are applied in order, and the last ask is always answered. */
+/** Ask for the stored state. Resolves once an ask made after this call has been answered. */
 export function catchUp() {
-  askAgain = Boolean(asking);
-  asking ??= (async () => {
-    const waiting = new Set(early);
-    try {
-      showLatest((await request(`${chatUrl}/turns`)).html);
-      // A turn that the state does not have is on another branch, or in a list that is out of date.
-      early = early.filter((item) => !waiting.has(item) || turnOf(item.event));
-      if (early.length) setTimeout(catchUp, RETRY_MS);
-    } catch (failure) {
-      if (failure.status === 404) location.href = `${root}/`;
-      else if (early.length) setTimeout(catchUp, RETRY_MS * 5);
-    }
-    asking = null;
-    if (askAgain) catchUp();
-  })();
-  return asking;
+  if (!asking) return (asking = ask().finally(() => (asking = null)));
+  return (nextAsk ??= asking.then(() => ((nextAsk = null), catchUp())));
+}
+
+async function ask() {
+  const waiting = new Set(early);
+  const askedAt = (heardAt = performance.now());
+  clearTimeout(retry);
+  try {
+    if (!showLatest((await request(`${chatUrl}/turns`)).html, askedAt)) return;
+    // A turn that the state does not have is on another branch, or in a list that is out of date.
+    early = early.filter((item) => !waiting.has(item) || turnOf(item.event));
+    if (early.length) retry = setTimeout(catchUp, RETRY_MS);
+  } catch (failure) {
+    if (failure.status === 404) location.href = `${root}/`;
+    else if (failure.status !== 401) retry = setTimeout(catchUp, RETRY_MS * 10);
+  }
 }
 
 const turnOf = (event) => document.getElementById(`turn-${event.turn_id}`);
@@ -124,7 +132,7 @@ function apply({ name, event }) {
   }
   const seq = Number(turn.dataset.seq);
   if (event.seq <= seq) return true;
-  if (event.seq > seq + 1 || !turn.querySelector(".open-block")) return false;
+  if (event.seq > seq + 1 || !turn.querySelector(".prose.live")) return false;
   turn.dataset.seq = event.seq;
   if (name === "turn_text") addText(turn, event);
   else if (name === "tool_status") addProgress(turn, event);
@@ -140,13 +148,20 @@ export function receive(name, event) {
   // A tool's status names no chat. If its turn is ours and not here yet, its state is on its way.
   const ours = "chat_id" in event ? event.chat_id === chatId : turnOf(event) || early.some((i) => i.event.turn_id === event.turn_id);
   if (!ours) return;
+  heardAt = performance.now();
   early.push({ name, event });
   applyEarly();
   if (early.length && !asking) catchUp();
 }
 
+/** A lost event shows as a gap, unless it is the last one. So a turn that goes quiet is asked about. */
+export function checkIfQuiet() {
+  const quiet = performance.now() - heardAt;
+  if (!document.hidden && !asking && [...list.children].some((turn) => quiet > QUIET_MS[turn.dataset.status])) catchUp();
+}
+
 const nearTop = new IntersectionObserver(
-  (entries) => entries.forEach(({ isIntersecting, target }) => isIntersecting && loadEarlier(target)),
+  (entries) => entries.forEach(({ isIntersecting, target }) => isIntersecting && loadEarlier(target).catch(() => {})), // The link stays, to be clicked.
   { root: document.getElementById("scroller"), rootMargin: "400px" },
 );
 
