@@ -1,0 +1,200 @@
+"""The dashboard's pages in a real browser, beside Phoenix's on as many spans.
+
+A time runs from asking for the page to the end of the first frame that shows its data, by the
+page's own clock. Each is the median of several loads, after one that fills the browser's cache.
+"""
+
+import argparse
+import os
+import shutil
+import sqlite3
+import statistics
+import subprocess
+import tempfile
+import time
+import urllib.request
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from urllib.parse import quote
+
+import phoenix_rig
+import psutil
+import rig
+from adapter import PASSWORD
+from playwright.sync_api import Browser, Page, sync_playwright
+
+ADMIN = "bench-admin"
+WORD = "Kathmandu"  # In about one sample turn in thirty.
+HELPERS = """
+const all = (selector) => [...document.querySelectorAll(selector)];
+const says = (selector, text) => all(selector).some((node) => node.textContent.includes(text));
+"""
+WATCH = """(function watch() {
+    if (%s) setTimeout(() => (window.shownAt = performance.now()));
+    else requestAnimationFrame(watch);
+})()"""
+LOADED = "document.readyState !== 'loading'"
+OTHER_PAGES = (
+    *("/generations", "/contexts", "/tools/calls", "/traces?q=the", "/traces?sort=-cost"),
+    *("/generations?status=failed&sort=-duration", "/contexts?sort=-cost", "/overview"),
+    *("/overview?range=all", "/costs?by=user&tz=Asia/Kathmandu", "/costs?status=complete"),
+    *(f"/costs?q={WORD}", "/costs?q=the", "/overview?range=all&q=the", "/tools", "/agents"),
+)
+
+
+@dataclass(frozen=True)
+class Visit:
+    url: str
+    shown: str  # JavaScript that is true once the data is on the page.
+    click: str | None = None  # Time from a click on this, not from the page's load.
+
+
+def drawn(selector: str) -> str:
+    return f"{LOADED} && all({selector!r}).length"
+
+
+def glassdesk_visits(url: str, trace_id: str) -> dict[str, Visit]:
+    return {
+        "Trace list": Visit(f"{url}/traces", drawn("[data-trace]")),
+        "Costs": Visit(f"{url}/costs", drawn(".plot rect.s1")),
+        "One trace": Visit(f"{url}/traces/{trace_id}", drawn(".step")),
+        "One trace, from the list": Visit(f"{url}/traces", drawn("#drawer .step"), "[data-trace]"),
+        "Search": Visit(f"{url}/traces?q={WORD}", drawn("[data-trace]")),
+    }
+
+
+def phoenix_visits(project: str) -> dict[str, Visit]:
+    start, end = (datetime.now(UTC) + timedelta(days) for days in (-91, 1))
+    during = f"timeRangeStart={start:%Y-%m-%dT%H:00:00Z}&timeRangeEnd={end:%Y-%m-%dT%H:00:00Z}"
+    link, search = "tbody tr a[href*='/traces/']", quote(f"'{WORD}' in input.value")
+    charted = (
+        "['Estimated cost in USD', 'Models ranked by estimated cost'].every((title) => "
+        "all('[data-testid=chart-panel]').some((panel) => panel.textContent.includes(title) "
+        "&& panel.querySelector('.recharts-bar-rectangle')))"
+    )
+    # A link straight to a trace showed only the list, so both rows time its quicker way, a click.
+    opened = Visit(f"{project}/traces?{during}", drawn("[data-testid=trace-tree]"), link)
+    return {
+        "Trace list": Visit(f"{project}/traces?{during}", drawn(link)),
+        "Costs": Visit(f"{project}/metrics?{during}", charted),
+        "One trace": opened,
+        "One trace, from the list": opened,
+        "Search": Visit(
+            f"{project}/spans?{during}&spanFilterCondition={search}", f"says('tbody tr', {WORD!r})"
+        ),
+    }
+
+
+def timed(page: Page, visit: Visit, loads: int) -> float:
+    """Milliseconds, in a tab of the same browser profile as `page`."""
+    tab, watch, times = page.context.new_page(), HELPERS + WATCH % visit.shown, []
+    if not visit.click:
+        tab.add_init_script(watch)
+    for _ in range(loads + 1):
+        tab.goto("about:blank")
+        tab.goto(visit.url, wait_until="commit")
+        began = 0.0
+        if visit.click:
+            tab.wait_for_selector(visit.click)
+            tab.wait_for_load_state("networkidle")
+            began = tab.evaluate(
+                f"() => {{ {watch}; const at = performance.now(); "
+                f"all({visit.click!r})[0].click(); return at }}"
+            )
+        times.append(tab.wait_for_function("() => window.shownAt", polling=50).json_value() - began)
+        tab.wait_for_load_state("networkidle")  # What it still asks for must not slow the next.
+    tab.close()
+    return float(statistics.median(times[1:]))
+
+
+@contextmanager
+def glassdesk(data: Path, generations: int) -> Iterator[rig.Running]:
+    """No model is called, so the provider's address is the server's own."""
+    port = rig._port()
+    env = rig.glassdesk_environment(data, f"http://127.0.0.1:{port}/v1")
+    if not (data / "glassdesk.db").exists():
+        fill = [rig.GLASSDESK, "sample-data", "--generations", str(generations)]
+        subprocess.run(fill, env=env, cwd=data, check=True)
+    if not ask(data, f"SELECT count(*) FROM users WHERE name = '{ADMIN}'"):
+        add = [rig.GLASSDESK, "users", "add", ADMIN, "--admin", "--password-stdin"]
+        subprocess.run(add, input=PASSWORD.encode(), env=env, cwd=data, check=True)
+    with rig._serving([rig.GLASSDESK, "serve", "--port", port], port, "/login", data, env) as up:
+        yield up
+
+
+def ask(data: Path, query: str) -> object:
+    with closing(sqlite3.connect(data / "glassdesk.db")) as database:
+        return database.execute(query).fetchone()[0]
+
+
+def signed_in(browser: Browser, url: str) -> Page:
+    context = browser.new_context(viewport={"width": 1440, "height": 1000})
+    context.set_default_timeout(120_000)
+    page = context.new_page()
+    page.goto(f"{url}/login")
+    page.fill("[name=username]", ADMIN)
+    page.fill("[name=password]", PASSWORD)
+    page.keyboard.press("Enter")
+    page.wait_for_selector("#sidebar")
+    page.goto("about:blank")
+    return page
+
+
+def export(page: Page, server: rig.Running) -> str:
+    """Reads every generation as CSV, watching the memory of the server's processes."""
+    family = [parent := psutil.Process(server.pid), *parent.children(recursive=True)]
+    cookie = "; ".join(f"{c['name']}={c['value']}" for c in page.context.cookies(server.url))
+    asked = urllib.request.Request(f"{server.url}/generations.csv", headers={"Cookie": cookie})
+    sizes, rows, began = [sum(p.memory_info().rss for p in family)], -1, time.monotonic()
+    with urllib.request.urlopen(asked) as response:
+        while chunk := response.read(2**20):
+            rows += chunk.count(b"\n")
+            sizes.append(sum(p.memory_info().rss for p in family))
+    grown, seconds = (max(sizes) - sizes[0]) / 2**20, time.monotonic() - began
+    return f"Exported {rows:,} rows in {seconds:.1f} s. The server grew by {grown:.0f} MB."
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--generations", type=int, default=100_000)
+    parser.add_argument("--only-glassdesk", action="store_true", help="with more of its pages")
+    parser.add_argument("--data", type=Path, help="keep the sample data here, and use it again")
+    parser.add_argument("--loads", type=int, default=5)
+    options = parser.parse_args()
+    with ExitStack() as stack:
+        data = (options.data or Path(stack.enter_context(tempfile.TemporaryDirectory()))).resolve()
+        data.mkdir(exist_ok=True)
+        ours = stack.enter_context(glassdesk(data, options.generations))
+        busy = "SELECT trace_id FROM agent_runs WHERE generation_count > 2 ORDER BY id DESC"
+        trace_id = str(ask(data, busy))
+        visits, theirs = glassdesk_visits(ours.url, trace_id), {}
+        if options.only_glassdesk:
+            visits |= {path: Visit(ours.url + path, drawn("#report .card")) for path in OTHER_PAGES}
+        else:
+            phoenix = stack.enter_context(phoenix_rig.serving())
+            project = phoenix_rig.fill(phoenix, data / "glassdesk.db")
+            theirs = phoenix_visits(phoenix.url + project)
+        browser = stack.enter_context(sync_playwright()).chromium.launch(
+            executable_path=os.environ.get("CHROMIUM") or shutil.which("chromium"),
+            args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
+        )
+        page = signed_in(browser, ours.url)
+        print(f"{ask(data, 'SELECT count(*) FROM ledger'):,} generations, in milliseconds")
+        print(f"{'':44}{'Glassdesk':>10}" + (f"{'Phoenix':>10}{'Ratio':>8}" if theirs else ""))
+        measured: dict[Visit, float] = {}
+        for name, visit in visits.items():
+            line = f"{name:44}{(own := timed(page, visit, options.loads)):10,.0f}"
+            if theirs:
+                if theirs[name] not in measured:
+                    measured[theirs[name]] = timed(page, theirs[name], options.loads)
+                other = measured[theirs[name]]
+                line += f"{other:10,.0f}{other / own:8.1f}"
+            print(line, flush=True)
+        print(export(page, ours))
+
+
+if __name__ == "__main__":
+    main()
