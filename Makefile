@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-slow lint browser
+.PHONY: run test test-postgres test-slow lint browser
 
 run: .venv/.app
 	$(BIN)/glassdesk serve $(ARGS)
 
 test: browser
 	$(BIN)/pytest -n 2 $(ARGS)
+
+test-postgres: browser
+	$(BIN)/pytest -n 2 --database=postgres $(ARGS)
 
 test-slow: .venv/.dev
 	$(BIN)/pytest -m slow $(ARGS)

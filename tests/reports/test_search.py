@@ -92,6 +92,7 @@ def test_the_index_follows_edits_owners_and_cascading_deletes(alice, bob):
         assert connection.scalars(matching_messages("reply")).all() == []
 
 
+@pytest.mark.sqlite
 def test_another_program_can_delete_chats(alice, tmp_path):
     make_chat(alice, "hello")
     with closing(sqlite3.connect(tmp_path / "data/glassdesk.db")) as other, other:
@@ -102,6 +103,15 @@ def test_another_program_can_delete_chats(alice, tmp_path):
         assert connection.scalars(matching_messages("hello")).all() == []
 
 
+def test_words_and_phrases_are_found_at_the_end_of_the_longest_messages(alice):
+    unspaced, varied = "京北" * 20_000, " ".join(f"w{n}" for n in range(150_000))
+    make_chat(alice, f"{unspaced}东京塔", f"{varied} last words", f"{'x' * 5000}y")
+
+    hits = ["东京塔", 'w0 "last words"', "w149999 wor", "x" * 100]
+    misses = ["塔京", '"words last"', "w0 missing", f'"{"x" * 100}"', "x" * 100 + "y"]
+    assert [len(found(query)) for query in hits + misses] == [1] * 4 + [0] * 5
+
+
 def test_tool_results_are_not_indexed(alice):
     make_chat(alice, "ask", {"role": "tool", "content": "warehouse"})
 
@@ -109,6 +119,7 @@ def test_tool_results_are_not_indexed(alice):
 
 
 @pytest.mark.parametrize("others", [0, 300])
+@pytest.mark.sqlite
 def test_a_purge_leaves_no_word_of_a_deleted_message(alice, others, monkeypatch):
     monkeypatch.setattr("webapp.storage.search_index._PAGES_AT_ONCE", 2)
     secret = make_chat(alice, "xylophone")
@@ -125,6 +136,7 @@ def test_a_purge_leaves_no_word_of_a_deleted_message(alice, others, monkeypatch)
     assert list(purge_deleted()) == []
 
 
+@pytest.mark.sqlite
 def test_the_running_app_purges_without_being_asked(app, alice, monkeypatch):
     monkeypatch.setattr("webapp.runtime.service._SWEEP_SECONDS", 0.05)
     app.extensions["runtime"].start()

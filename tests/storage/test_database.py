@@ -39,6 +39,7 @@ def together(database):
     return run
 
 
+@pytest.mark.sqlite
 def test_writes_that_wait_share_one_commit_and_each_gets_its_own_result(database, together):
     commits = []
     event.listen(database.engine, "commit", commits.append)
@@ -49,6 +50,7 @@ def test_writes_that_wait_share_one_commit_and_each_gets_its_own_result(database
     assert len(commits) == 2
 
 
+@pytest.mark.sqlite
 def test_a_job_that_fails_loses_all_of_its_own_writes_and_nobody_elses(database, together):
     def half_way(connection):
         add("half")(connection)
@@ -67,6 +69,7 @@ def test_a_job_that_fails_loses_all_of_its_own_writes_and_nobody_elses(database,
     assert names() == {"first", "last"}
 
 
+@pytest.mark.sqlite
 def test_when_the_disk_is_full_nobody_is_told_of_a_write_that_was_lost(database, together):
     def too_big(connection):
         pages = connection.exec_driver_sql("PRAGMA page_count").scalar()
@@ -81,6 +84,7 @@ def test_when_the_disk_is_full_nobody_is_told_of_a_write_that_was_lost(database,
     assert database.write(add("later"))
 
 
+@pytest.mark.sqlite
 def test_a_commit_that_fails_fails_everyone_who_shared_it(database, together):
     def dangling(connection):
         connection.exec_driver_sql("PRAGMA defer_foreign_keys=ON")

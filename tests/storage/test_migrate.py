@@ -1,3 +1,4 @@
+import os
 import shutil
 import sqlite3
 import subprocess
@@ -6,7 +7,7 @@ from contextlib import ExitStack, closing
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import create_engine
+from sqlalchemy import NullPool, create_engine, inspect
 
 from tests.agentlib.samples import start_python
 from webapp.agentlib import AgentContext, ChatAgent, configure
@@ -20,7 +21,8 @@ from alembic import op
 revision, down_revision = "0900", "{}"
 
 def upgrade():
-    with op.batch_alter_table("users", recreate="always") as users:
+    on_sqlite = op.get_bind().dialect.name == "sqlite"
+    with op.batch_alter_table("users", recreate="always" if on_sqlite else "auto") as users:
         users.add_column(sa.Column("nickname", sa.Text()))
     {}
 """
@@ -50,8 +52,15 @@ def newer_migrations(tmp_path):
 
 
 def query(tmp_path, statement):
-    with closing(sqlite3.connect(tmp_path / "data" / "glassdesk.db")) as connection, connection:
-        return connection.execute(statement).fetchall()
+    url = os.environ.get("GLASSDESK_DATABASE_URL", f"sqlite:///{tmp_path}/data/glassdesk.db")
+    with create_engine(url, poolclass=NullPool).begin() as connection:
+        result = connection.exec_driver_sql(statement)
+        return result.returns_rows and result.all()
+
+
+def schema():
+    with current.database.read() as connection:
+        return str(sorted(inspect(connection).get_multi_columns().items()))
 
 
 def start_four(migrations):
@@ -74,6 +83,8 @@ def test_the_models_match_the_migrations(database):
     with database.read() as connection:
         context = MigrationContext.configure(connection, opts=options)
         assert compare_metadata(context, Base.metadata) == []
+        if not database.is_sqlite:
+            return
 
         # Alembic compares neither the conditions of partial indexes nor AUTOINCREMENT.
         definitions = (
@@ -86,7 +97,10 @@ def test_the_models_match_the_migrations(database):
         assert connection.exec_driver_sql(definitions).all() == wanted
 
 
-def test_four_processes_that_start_on_an_empty_database_migrate_it_once(tmp_path):
+def test_four_processes_that_start_on_an_empty_database_migrate_it_once(tmp_path, storage, request):
+    if storage == "postgres":
+        os.environ["GLASSDESK_DATABASE_URL"] = request.getfixturevalue("postgres").another(False)
+
     assert start_four(migrate.MIGRATIONS) == "migrated\n"
 
     assert query(tmp_path, "SELECT count(*) FROM users") == [(4,)]
@@ -102,6 +116,8 @@ def test_four_processes_upgrade_an_outdated_database_once_and_keep_its_rows(
 
     assert query(tmp_path, "SELECT count(*), max(nickname) FROM users") == [(5, None)]
     assert query(tmp_path, "SELECT content FROM agent_messages") == [("Keep me",)]
+    if not current.database.is_sqlite:
+        return
     [copy] = tmp_path.glob("data/*before*")
     assert (copy.name, copy.stat().st_mode & 0o777) == ("glassdesk.db.before-0900", 0o600)
     with closing(sqlite3.connect(copy)) as before:
@@ -111,12 +127,12 @@ def test_four_processes_upgrade_an_outdated_database_once_and_keep_its_rows(
 
 def test_a_migration_that_fails_changes_nothing(alice, tmp_path, newer_migrations, monkeypatch):
     monkeypatch.setattr(migrate, "MIGRATIONS", newer_migrations("1 / 0"))
-    before = query(tmp_path, "SELECT sql FROM sqlite_master")
+    before = schema()
 
     with pytest.raises(ZeroDivisionError):
         configure()
 
-    assert query(tmp_path, "SELECT sql FROM sqlite_master") == before
+    assert schema() == before
     assert query(tmp_path, "SELECT * FROM alembic_version") != [("0900",)]
 
 
@@ -127,6 +143,7 @@ def test_a_database_from_a_newer_version_is_refused(database, tmp_path):
         configure()
 
 
+@pytest.mark.sqlite
 def test_a_copy_made_by_another_tool_gets_its_log_and_its_foreign_keys_back(alice, tmp_path):
     ChatAgent(user=alice).add_user_message("Hi")
     current.database.engine.dispose()

@@ -105,6 +105,8 @@ class Database:
                 self._sqlite(connection).execute("BEGIN")
             else:
                 connection.execution_options(isolation_level="REPEATABLE READ")
+                # Compiling a report's query takes longer than running it.
+                connection.exec_driver_sql("SET LOCAL jit = off")
             yield connection
 
     def session(self, connection: Connection | None = None) -> Session:

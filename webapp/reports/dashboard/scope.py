@@ -80,4 +80,6 @@ def looking_at(filters: Filters) -> Iterator[Scope]:
             _MATCHED.create(connection)
             found = matching_turns(connection, filters.text)
             connection.execute(insert_if_new(connection, _MATCHED).from_select(["id"], found))
+            if not database().is_sqlite:  # It would take any such table to be a small one.
+                connection.exec_driver_sql(f"ANALYZE {_MATCHED.name}")
         yield Scope(connection, filters)
