@@ -37,7 +37,8 @@ def test_checks_on_the_reply(check, text, passed):
     assert verdict(check, text).passed is passed
 
 
-def test_references_that_multiply_are_given_up_on():
+def test_references_that_multiply_are_given_up_on(monkeypatch):
+    monkeypatch.setattr("webapp.evals.patterns.MAX_SCHEMA_STEPS", 1000)
     levels = {f"n{n}": {"allOf": [{"$ref": f"#/$defs/n{n + 1}"}] * 2} for n in range(40)}
     found = verdict({"schema": {"$ref": "#/$defs/n0", "$defs": {**levels, "n40": {}}}}, "1")
     assert found.passed is None and "too many steps" in found.reason

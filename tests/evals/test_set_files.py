@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -84,6 +86,12 @@ def test_a_mistake_is_named_with_its_line(old, new, message):
     with pytest.raises(EvalError) as refusal:
         read_set(FILE.replace(old, new).encode(), "set.yaml")
     assert message in str(refusal.value)
+
+
+def test_json_with_escaped_emoji_is_read():
+    written = case(question="Why 🙂, and not \\ud83d\\ude42?")
+    data = json.dumps({"agent": "shop", "cases": [written.stored()]}, indent="\t").encode()
+    assert read_set(data, "set.json").cases == [written]
 
 
 def test_aliases_cannot_make_a_small_file_vast():

@@ -16,7 +16,7 @@ from webapp.evals.grid import read_grid
 from webapp.evals.set_runs import queue_run, recover_runs, request_stop, work_on_run
 from webapp.evals.sets import change_case
 from webapp.providers.prices import Rates
-from webapp.storage import AgentGeneration, EvalCase, EvalResult, EvalRun, LedgerEntry
+from webapp.storage import AgentGeneration, EvalCase, EvalResult, EvalRun, LedgerEntry, accounts
 from webapp.storage.budgets import Meter, set_budget
 from webapp.storage.columns import now
 from webapp.storage.own_prices import set_price
@@ -118,6 +118,13 @@ def test_deleting_a_set_while_it_runs_stops_it_and_removes_its_text(alice, mock_
     assert not worker.is_alive()
     assert AgentRun.select().count() == AgentGeneration.select().count() == 0
     assert [entry.status for entry in LedgerEntry.select()] == ["cancelled"] * 4
+
+
+def test_a_deleted_account_takes_an_admins_runs_of_its_sets_along(alice, admin, mock_server):
+    work_on_run(queue_run(set_of(alice, case()), FIRST, admin.id, MODEL))
+    assert AgentRun.select().count() == 1
+    accounts.delete(admin, alice)
+    assert AgentRun.select().count() == EvalCase.select().count() == 0
 
 
 def test_a_restart_ends_a_run_that_had_begun_and_hands_on_one_that_had_not(alice, database):

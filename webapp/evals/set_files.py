@@ -1,7 +1,9 @@
 """A test set as a YAML file that people edit by hand. JSON is YAML too."""
 
 import difflib
+import json
 import math
+import re
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -20,6 +22,7 @@ from webapp.providers.text import clean
 MAX_FILE_BYTES = 3 * MAX_SET_BYTES
 MAX_VALUES = 1_000_000
 _PROBLEMS_SHOWN = 10
+_ESCAPE = re.compile(r"(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})|\\.", re.IGNORECASE)
 _FIRST = ("name", "known_failure", "history", "question", "checks")
 _WANTED = {
     "string_type": "text. Put it in quotes",
@@ -53,6 +56,8 @@ def read_set(data: bytes, file_name: str) -> SetFile:
     try:
         with origin.reporting():
             text = decoded(data, "The file", most=MAX_FILE_BYTES).replace("\r\n", "\n")
+        if text.lstrip().startswith("{"):
+            text = _ESCAPE.sub(lambda found: _whole(found[0]) if found[1] else found[0], text)
         content, lines = read_yaml(text, 1, origin, MAX_VALUES)
         origin = Origin(None, lines)
         with origin.reporting():
@@ -65,6 +70,11 @@ def read_set(data: bytes, file_name: str) -> SetFile:
     except ManifestError as error:
         message = str(error).replace("A manifest may", "A test set may")
         raise EvalError(f"{file_name} cannot be read.\n{message}") from None
+
+
+def _whole(pair: str) -> str:
+    """JSON may write an emoji as two halves, which is the one thing in it that YAML refuses."""
+    return str(json.loads(f'"{pair}"'))
 
 
 def _check_shape(content: Any) -> None:

@@ -66,7 +66,21 @@ def first_problem(error: ValidationError) -> str:
     return str(error.errors()[0]["msg"]).removeprefix("Value error, ")
 
 
-def create_set(owner_id: int | None, agent: str, name: str, cases: Sequence[Case] = ()) -> EvalSet:
+def _insert_cases(connection: Connection, set_id: int, rows: list[Json], turn: int | None) -> None:
+    source_id = connection.scalar(select(AgentRun.id).filter_by(id=turn or 0))  # If it remains.
+    if rows:
+        insert = EvalCase.__table__.insert().values(set_id=set_id, source_id=source_id)
+        connection.execute(insert, rows)
+    _check_size(connection, set_id)
+
+
+def create_set(
+    owner_id: int | None,
+    agent: str,
+    name: str,
+    cases: Sequence[Case] = (),
+    source_id: int | None = None,
+) -> EvalSet:
     row = {"owner_id": owner_id, "agent": checked_slug(agent), "name": checked_name(name)}
     columns = [case.columns() for case in cases]
 
@@ -75,26 +89,21 @@ def create_set(owner_id: int | None, agent: str, name: str, cases: Sequence[Case
         if (connection.scalar(held) or 0) >= MAX_SETS:
             raise EvalError(f"A person can have {MAX_SETS} test sets. Delete one first.")
         set_id = insert_row(connection, EvalSet, row)
-        if columns:
-            connection.execute(EvalCase.__table__.insert().values(set_id=set_id), columns)
-        _check_size(connection, set_id)
+        _insert_cases(connection, set_id, columns, source_id)
         return set_id
 
     return EvalSet(id=database().write(write)).reload()
 
 
-def add_case(set_id: int, case: Case, source_id: int | None = None) -> int:
-    columns = case.columns() | {"set_id": set_id}
+def add_case(set_id: int, case: Case, source_id: int | None = None) -> None:
+    columns = case.columns()
 
-    def write(connection: Connection) -> int:
+    def write(connection: Connection) -> None:
         if connection.scalar(select(EvalSet.id).filter_by(id=set_id).with_for_update()) is None:
             raise EvalError("That test set has been deleted.")
-        source = connection.scalar(select(AgentRun.id).filter_by(id=source_id or 0))
-        case_id = insert_row(connection, EvalCase, columns | {"source_id": source})
-        _check_size(connection, set_id)
-        return case_id
+        _insert_cases(connection, set_id, [columns], source_id)
 
-    return database().write(write)
+    database().write(write)
 
 
 def change_case(row: EvalCase, case: Case) -> None:

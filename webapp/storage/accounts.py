@@ -12,6 +12,7 @@ from webapp.storage.audit import Actor, record
 from webapp.storage.base import record_key
 from webapp.storage.database import database
 from webapp.storage.erasure import context_models, erase_contexts, erase_runs
+from webapp.storage.evals import EvalSet
 from webapp.storage.memories import AgentMemory
 from webapp.storage.runs import AgentRun
 from webapp.storage.statements import update_row
@@ -124,6 +125,8 @@ def delete(actor: Actor, user: User) -> None:
 
     _as_admin(actor, begin, ousting=user)
     try:
+        for test_set in EvalSet.select().where(owner_id=user.id):
+            test_set.delete()  # An admin's runs of it hold its text too.
         for model in (*context_models().values(), AgentRun):
             while database().write(partial(_erase_some, model, user)):
                 pass

@@ -88,7 +88,8 @@ def from_turn(turn_id: int) -> ResponseReturnValue:
             if target and target.owner_id not in (me().id, turn.owner_id):
                 raise EvalError("That set's owner may not read this turn. Pick one of your own.")
             case = _typed_case(original.recording)
-            target = target or create_set(me().id, slug, typed("set_name"))
+            if target is None:
+                return _to_set(create_set(me().id, slug, typed("set_name"), [case], turn.id).id)
             add_case(target.id, case, turn.id)
             return _to_set(target.id)
         except EvalError as error:
