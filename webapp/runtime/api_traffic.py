@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Callable
 
 from webapp.config import Settings
-from webapp.runtime.rate_limits import RateLimits
 
 
 class TooMuch(Exception):
@@ -20,8 +19,8 @@ class TooMuch(Exception):
 class ApiTraffic:
     """Limits are per person and not per key, since anyone can make more keys."""
 
-    def __init__(self, settings: Settings, limits: RateLimits) -> None:
-        self._settings, self._limits = settings, limits
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
         self._open = Counter[int]()
         self._lock = threading.Lock()
 

@@ -54,7 +54,7 @@ class Runtime:
         self.workers = Workers(registry, announcer, settings, delegate)
         self.limits = RateLimits(shared)
         self.sweeper = Sweeper()
-        self.api = ApiTraffic(settings, self.limits)
+        self.api = ApiTraffic(settings)
         self._lock: FileLock | None = None
         self._started = False
         self._starting = threading.Lock()

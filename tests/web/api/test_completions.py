@@ -3,6 +3,8 @@ import io
 import json
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from openai import BadRequestError, NotFoundError
 from PIL import Image
 from pydantic import BaseModel
@@ -232,6 +234,7 @@ def one_part(part):
         ({"messages": []}, "messages"),
         ({"messages": [{"role": "assistant", "content": "Well,"}]}, "messages"),
         ({"messages": [{"role": "user", "content": " "}]}, "messages[0].content"),
+        ({"messages": [{"role": "tool", "content": "7"}]}, "messages[0].tool_call_id"),
         (one_part({"type": "input_audio"}), "messages[0].content[0].type"),
         (
             one_part({"type": "image_url", "image_url": {"url": "https://pictures.test/a.png"}}),
@@ -263,6 +266,37 @@ def test_a_body_that_is_no_json_object_is_refused(api, body):
     response = api.post(URL, data=body)
 
     assert (response.status_code, response.json["error"]["code"]) == (400, "invalid_json")
+
+
+TEXTS = st.text(st.characters(), max_size=5) | st.sampled_from(["Hi", "\0", "\ud800", "c1"])
+CALLS = st.lists(
+    st.fixed_dictionaries(
+        {
+            "id": st.just("c1"),
+            "function": st.fixed_dictionaries({"name": TEXTS, "arguments": TEXTS}),
+        }
+    ),
+    max_size=2,
+)
+PARTS = st.lists(st.fixed_dictionaries({"type": st.just("text"), "text": TEXTS}), max_size=2)
+MESSAGES = st.fixed_dictionaries(
+    {"role": st.sampled_from(["system", "user", "assistant", "tool"])},
+    optional={"content": TEXTS | PARTS, "name": TEXTS, "tool_calls": CALLS, "tool_call_id": TEXTS},
+)
+
+
+@settings(max_examples=40)
+@given(st.lists(MESSAGES, max_size=4), TEXTS, TEXTS)
+def test_any_history_is_answered_and_readable_or_else_refused(api, client, history, stop, user):
+    messages = [*history, {"role": "user", "content": "Well?"}]
+    body = {"model": "shop", "messages": messages, "stop": stop.strip("Helo."), "user": user}
+
+    response = api.post(URL, data=json.dumps(body))
+
+    assert response.status_code in (200, 400), response.text
+    if ids := response.json.get("glassdesk"):
+        assert client.get(f"/contexts/{ids['context_id']}").status_code == 200
+        assert api.get(f"/v1/traces/{ids['trace_id']}").status_code == 200
 
 
 def test_the_official_client_sees_which_parameter_was_refused(openai):

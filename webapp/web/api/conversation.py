@@ -34,6 +34,7 @@ class Conversation:
 
     def __init__(self, messages: list[Message]) -> None:
         said = [_read(message, f"messages[{n}]") for n, message in enumerate(messages)]
+        _name_results([one.row for one in said])
         last = next((s for s in reversed(said) if s.row["role"] != "system"), None)
         if last is None or last.row["role"] != "user":
             message = "messages must end with a message from the user, for the agent to answer."
@@ -89,10 +90,21 @@ def _read(message: Message, param: str) -> _Said:
     if role == "assistant" and message.tool_calls:
         said.row["tool_calls"] = [c.model_dump() | {"type": "function"} for c in message.tool_calls]
     if role == "tool":
-        if not message.tool_call_id:
-            raise ApiError(f"{param} needs a tool_call_id.", param=f"{param}.tool_call_id")
-        said.row |= {"tool_call_id": message.tool_call_id, "tool_name": message.name or "tool"}
+        said.row["tool_call_id"] = message.tool_call_id
     return said
+
+
+def _name_results(rows: list[Json]) -> None:
+    """A result that answers no call could not be passed on to the model."""
+    names: dict[str, str] = {}
+    for index, row in enumerate(rows):
+        if row["role"] != "tool":
+            names = {call["id"]: call["function"]["name"] for call in row.get("tool_calls", ())}
+        elif row["tool_call_id"] in names:
+            row["tool_name"] = names[row["tool_call_id"]]
+        else:
+            param = f"messages[{index}].tool_call_id"
+            raise ApiError(f"{param} is not the id of a call just before it.", param=param)
 
 
 def _part(part: Part, said: _Said, param: str) -> str:
