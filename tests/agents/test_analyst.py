@@ -57,6 +57,7 @@ def test_only_an_admin_gets_other_peoples_figures(ask, alice, admin):
     ]
     assert {r["error"][:11] for r in refusals} == {"Only admins"}
     assert list(ask(alice, "spending", period="March", by="person")["by_person"]) == ["alice"]
+    assert ask(alice, "spending", period="March", who="you")["of"] == "alice"
     assert ask(admin, "spending", period="March")["by_model"] == {}
     everyone = ask(admin, "spending", period="March", who="everyone", by="person")
     assert everyone["by_person"]["bob"] == "$40.00"

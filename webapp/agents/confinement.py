@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from webapp.agentlib import manifest
 from webapp.agentlib.environment import environment
-from webapp.agentlib.manifest.errors import Fault, Key, dotted, shown
+from webapp.agentlib.manifest.errors import Fault, Key, dotted
 from webapp.providers.catalog import qualified
 from webapp.providers.presets import LOCAL
 
@@ -26,9 +26,6 @@ def confine(source: manifest.Manifest) -> None:
 
 
 def _faults(source: manifest.Manifest) -> Iterator[Fault]:
-    if source.model and not is_set_up(source.model):
-        message = f"The model {shown(source.model)} is not set up on this server. Choose another."
-        yield Fault(("model",), message)
     if source.tools:
         yield Fault(("tools",), "A tool needs code. Choose from those that are registered.")
     if any(options.get("name", "conversation") != "conversation" for _, options in source.concerns):

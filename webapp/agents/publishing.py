@@ -8,6 +8,7 @@ from sqlalchemy import Connection, func, select
 
 from webapp.agentlib import manifest
 from webapp.agentlib.mcp.endpoint import ServerError
+from webapp.agents.confinement import is_set_up
 from webapp.agents.lending import Uses, configured_servers, registered_tools
 from webapp.agents.registry import Registry
 from webapp.agents.stored import build
@@ -130,10 +131,14 @@ class Editor:
         return kept.written_into(replace(source, tools=[], foreign_tools=foreign))
 
     def _checked(self, text: str) -> str:
+        source = manifest.parse(text)
+        # Not checked on loading: an agent outlasts a key that is taken out and put back.
+        if source.model and not is_set_up(source.model):
+            raise ChangeError(f"{source.model[:100]} is not set up on this server. Choose another.")
         agent = build(text, self.registry.in_code)
         if agent.slug in self.registry.in_code:
             raise ChangeError(f"There is already an agent named {agent.slug}. Choose another name.")
-        uses = Uses.of(manifest.parse(text))
+        uses = Uses.of(source)
         known = registered_tools(self.registry.in_code, self.admin) if uses.tools else {}
         if missing := [name for name in uses.tools if name not in known]:
             raise ChangeError(f"There is no registered tool {missing[0][:100]}. Remove it.")

@@ -77,6 +77,13 @@ def test_another_process_sees_each_change_and_rebuilds_nothing_between_them(root
     assert "guide" not in elsewhere.available_to(alice)
 
 
+def test_an_agent_stays_loaded_while_its_provider_is_not_set_up(root, monkeypatch):
+    save(root, model="openai/gpt-4o")
+    monkeypatch.delenv("OPENAI_API_KEY")
+    monkeypatch.delenv("OPENAI_BASE_URL")
+    assert "guide" in Registry(Path("agents").resolve()).agents
+
+
 def test_only_admins_can_try_a_draft_and_its_turns_are_not_the_agents(root, client, mock_server):
     save(root)
     trial = save(root, URL, instructions="Draft.", then="try")

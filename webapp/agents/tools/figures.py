@@ -27,6 +27,8 @@ from webapp.storage.users import name_key
 
 Grouping = Literal["model", "agent", "person", "tool", "day"]
 MAX_ROWS = 31
+# A model speaks of the asker as "you" or "the user" as readily as "me".
+_THE_ASKER = ("", "me", "i", "my", "myself", "you", "user", "the user")
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +75,7 @@ class Question:
 
 def _person(asker: User, who: str) -> str | None:
     key = name_key(who)
-    if key in ("me", "i", "my", "myself", "", asker.name_key):
+    if key in (*_THE_ASKER, asker.name_key):
         return asker.name
     if not asker.is_admin:  # The same words, whether or not there is such a person.
         raise FilterError("Only admins may see other people's figures. Ask with who=me.")

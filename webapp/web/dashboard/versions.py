@@ -19,7 +19,7 @@ from webapp.web.dashboard.page import Here, bp
 from webapp.web.extensions import go_to
 
 _SHOWN = 25
-_LABEL_WIDTH = 34  # The percentage of a plot that a name needs.
+_LABEL_WIDTH = 30  # The percentage of a plot that a name needs.
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +33,7 @@ class Listed:
 class Mark:
     x: float
     name: str
-    labelled: bool
+    row: int | None
     leftwards: bool
 
 
@@ -56,17 +56,18 @@ def history(scope: Scope, timeline: Timeline, *, whole: bool) -> History:
 
 
 def _marks(versions: Sequence[Version], timeline: Timeline) -> list[Mark]:
-    """Newest first. A name is written beside its line, if the later ones leave it room."""
-    marks, edges, free = [], timeline.edges, 100.0
+    """Newest first. A name goes in the first of two rows in which the later ones leave room."""
+    marks, edges, free = [], timeline.edges, [100.0, 100.0]
     for version in versions:
         if edges[0] <= version.first < edges[-1]:
             bar = bisect.bisect_right(edges, version.first) - 1
             within = (version.first - edges[bar]) / (edges[bar + 1] - edges[bar])
             x = round(100 * (bar + within) / (len(edges) - 1), 2)
-            leftwards = x + _LABEL_WIDTH > free and x >= _LABEL_WIDTH
+            leftwards = x + _LABEL_WIDTH > 100
             end = x if leftwards else x + _LABEL_WIDTH
-            marks.append(Mark(x, version.name, end <= free, leftwards))
-            free = min(free, end - _LABEL_WIDTH if end <= free else x)
+            if (row := next((n for n, room in enumerate(free) if end <= room), None)) is not None:
+                free[row] = end - _LABEL_WIDTH - 5 * leftwards
+            marks.append(Mark(x, version.name, row, leftwards))
     return marks
 
 
