@@ -10,6 +10,8 @@ import time
 from decimal import Decimal
 from pathlib import Path
 
+from sqlalchemy import inspect
+
 from webapp.agentlib import (
     ApplicationAgent,
     ChatAgent,
@@ -120,7 +122,11 @@ def assert_valid(request):
 
 def everything_stored(database):
     with database.read() as connection:
-        return "\n".join(connection.connection.driver_connection.iterdump())
+        if database.is_sqlite:
+            return "\n".join(connection.connection.driver_connection.iterdump())
+        tables = inspect(connection).get_table_names()
+        rows = (connection.exec_driver_sql(f"SELECT t::text FROM {name} t") for name in tables)
+        return "\n".join(row for table in rows for row in table.scalars())
 
 
 def start_python(code, *arguments, **options):

@@ -8,6 +8,7 @@ import pytest
 from tests.agentlib.samples import PATIENCE, DeskAgent, everything_stored
 from webapp.agentlib import AgentMessage, ApplicationAgent, HasTools, User, tool
 from webapp.agentlib.testing import ScriptedProvider
+from webapp.storage.postgres import take_turn
 
 TEXT = "lorem ipsum " * 40
 
@@ -51,8 +52,12 @@ def test_no_write_transaction_is_open_during_a_provider_or_tool_call(alice, data
     checked = []
 
     def take_the_write_lock(during):
-        with closing(sqlite3.connect(database.engine.url.database, timeout=2)) as other:
-            other.execute("BEGIN IMMEDIATE")
+        if database.is_sqlite:
+            with closing(sqlite3.connect(database.engine.url.database, timeout=2)) as other:
+                other.execute("BEGIN IMMEDIATE")
+        else:
+            with database.transaction() as other:
+                take_turn(other)
         checked.append(during)
 
     class Checking(ScriptedProvider):

@@ -178,7 +178,7 @@ def test_the_support_file_uses_each_kind_of_tool_and_resumes_after_its_approval(
     with socket.socket() as down:
         down.bind(("127.0.0.1", 0))
         os.environ["TEST_MCP_URL"] = f"http://127.0.0.1:{down.getsockname()[1]}/mcp"
-        os.environ["TEST_DATABASE"] = str(database.engine.url)
+        os.environ["TEST_DATABASE"] = database.engine.url.render_as_string(hide_password=False)
         exec(SUPPORT, names := {"__name__": __name__})
 
     assert results(provider.requests[-1]) == [

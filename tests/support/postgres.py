@@ -34,11 +34,17 @@ def programs():
     return found[-1] and Path(found[-1]).resolve().parent
 
 
+def _memory():
+    """Making and dropping a database takes half as long there."""
+    shared = Path("/dev/shm")
+    return shared if shared.is_dir() and shutil.disk_usage(shared).free > 2**31 else None
+
+
 class Server:
     def __init__(self, programs):
         self.programs = programs
         # pytest's own directories are closed to the user that runs the server for root.
-        self.directory = Path(tempfile.mkdtemp(prefix="glassdesk-postgres-"))
+        self.directory = Path(tempfile.mkdtemp(prefix="glassdesk-postgres-", dir=_memory()))
         self.password = secrets.token_hex(12)
         self.process = self._admin = None
         self._numbers = itertools.count(1)
@@ -113,7 +119,7 @@ class Server:
 
     def new_database(self, template):
         name = f"test_{next(self._numbers)}"
-        self.run(f"CREATE DATABASE {name} OWNER glassdesk TEMPLATE {template}")
+        self.run(f"CREATE DATABASE {name} OWNER glassdesk TEMPLATE {template} STRATEGY FILE_COPY")
         return name
 
 
