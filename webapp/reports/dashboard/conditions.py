@@ -9,6 +9,7 @@ from sqlalchemy import (
     ColumnElement,
     Select,
     and_,
+    case,
     literal_column,
     or_,
     select,
@@ -41,6 +42,11 @@ def as_number(column: Column) -> Column:
 def unindexed(column: Column) -> Column:
     """The same value, which keeps the planner from an index that is not the one we mean."""
     return type_coerce(as_number(column) + literal_column("0"), column.type)
+
+
+def unplanned(*wanted: Any) -> Column:
+    """The same conditions, in a form for which the planner looks for no index."""
+    return case((and_(*wanted), 1)) == 1
 
 
 MICROSECONDS_TAKEN = as_number(runs.finished_at) - as_number(runs.started_at)
@@ -147,7 +153,9 @@ def of_calls(filters: Filters) -> Conditions:
 
 def of_callers(filters: Filters) -> Conditions:
     """On the runs that called a tool."""
-    return _whose(filters, runs) + _ran_on(filters.model)
+    # The index that begins with the agent is in no order of time.
+    agent = [unplanned(runs.agent == filters.agent)] if filters.agent else []
+    return owned(filters, runs.owner_id) + agent + _ran_on(filters.model)
 
 
 def of_contexts(filters: Filters) -> Conditions:

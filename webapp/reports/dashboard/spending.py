@@ -9,9 +9,9 @@ from datetime import timedelta
 from decimal import Decimal
 from typing import Any, Literal, get_args
 
-from sqlalchemy import BigInteger, and_, case, cast, func, select
+from sqlalchemy import BigInteger, cast, func, select
 
-from webapp.reports.dashboard.conditions import Column, ledger, owned, within
+from webapp.reports.dashboard.conditions import Column, ledger, owned, unplanned, within
 from webapp.reports.dashboard.filters import NONE
 from webapp.reports.dashboard.periods import DAY, Period, Timeline
 from webapp.reports.dashboard.scope import Scope
@@ -127,7 +127,7 @@ def breakdown(scope: Scope) -> Breakdown:
     query = select(*kinds, *SUMS[:2], *TOKENS).where(*owned(scope.filters, ledger.owner_id))
     if wanted := scope.generations + within(scope.filters.period, ledger.created_at):
         # A planner that sees into these leaves that order, and sorts: six times the work.
-        query = query.where(case((and_(*wanted), 1)) == 1)
+        query = query.where(unplanned(*wanted))
     key, every = _Keys(scope), []
     parts: dict[Dimension, dict[str, list[Totals]]] = {d: defaultdict(list) for d in DIMENSIONS}
     for row in scope.connection.execute(query.group_by(*kinds)):
