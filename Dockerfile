@@ -8,7 +8,7 @@ FROM python:3.11-slim-bookworm
 RUN apt-get update \
     && apt-get install -y --no-install-recommends libgomp1 tini \
     && rm -rf /var/lib/apt/lists/* \
-    && useradd --uid 10001 --home-dir /data --no-create-home glassdesk \
+    && useradd --uid 10001 --user-group --home-dir /data --no-create-home glassdesk \
     && install -d -o glassdesk -g glassdesk -m 700 /data
 COPY --from=build /opt/glassdesk /opt/glassdesk
 

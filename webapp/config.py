@@ -138,7 +138,8 @@ class Settings(BaseSettings):
         """The key that signs cookies, generated on first use."""
         path = self.data_directory() / "secret-key"
         with FileLock(writable(path.with_suffix(".lock"))):
-            writable(path).touch(mode=0o600)
+            if not os.access(path, os.R_OK):  # A key that was made read-only is fine.
+                writable(path).touch(mode=0o600)
             if not (key := path.read_text().strip()):
                 path.write_text(key := secrets.token_urlsafe(48))
         return key
@@ -150,7 +151,10 @@ def load_settings() -> Settings:
         for name, value in dotenv_values(".env", encoding="utf-8-sig").items():
             if value is not None:
                 os.environ.setdefault(name, value)
-        return Settings()
+        settings = Settings()
+        if settings.agents.is_dir():  # Another user's directory fails here, with its name.
+            os.scandir(settings.agents).close()
+        return settings
     except UnicodeDecodeError as error:
         raise SettingsError(".env is not UTF-8 text. Save it again as UTF-8.") from error
     except OSError as error:

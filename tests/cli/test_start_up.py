@@ -79,6 +79,16 @@ def test_what_this_user_cannot_write_is_named(database, monkeypatch, name):
     assert f"cannot write to {Path(name).resolve()}." in said_by("init")
 
 
+def test_an_agents_directory_that_cannot_be_read_is_named(monkeypatch):
+    def refuse(path):
+        raise PermissionError(13, "Permission denied", path)
+
+    write_agent(TIDY)
+    monkeypatch.setattr(os, "scandir", refuse)
+
+    assert f"Cannot read {Path('agents').resolve()}: Permission denied." in said_by("init")
+
+
 def test_the_server_says_it_in_one_line_too(database):
     from_the_future()
 
