@@ -15,7 +15,14 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Table, case, func, select
 
 from webapp.providers.exchange import Json
-from webapp.reports.dashboard.conditions import MICROSECONDS_TAKEN, ledger, runs, spans, unindexed
+from webapp.reports.dashboard.conditions import (
+    MICROSECONDS_TAKEN,
+    ledger,
+    not_a_trial,
+    runs,
+    spans,
+    unindexed,
+)
 from webapp.storage import AgentRun, LedgerEntry, Span
 from webapp.storage.admin_settings import edit_setting, read_settings
 from webapp.storage.database import database
@@ -131,7 +138,7 @@ _SOURCES = (
     _Source(
         Span.__table__,
         (spans.status == "started") & ~spans.by_hand,
-        [spans.kind == "tool", ~spans.by_hand],
+        [spans.kind == "tool", ~spans.by_hand, not_a_trial(spans.run_id)],
         [spans.label, spans.status],
         [],
         _add_calls,
