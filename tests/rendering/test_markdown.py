@@ -34,6 +34,14 @@ class Parsed(HTMLParser):
         "Swap <token> for  your key & go",
         "About ~5 to ~6 minutes",
         "a<b and c>d",
+        "Between $5k and $10k; 5$ or 6$",
+        "价格是$5，另一个是$十",
+        "$_GET['a'].$name and $HOME$USER",
+        "3~5일 또는 6~7일",
+        "2*3*4 is 24",
+        "Use the <br> tag",
+        "[^1]: a footnote",
+        "[1]: https://x.test/~ann",
     ],
 )
 def test_prices_brackets_and_spaces_stay_as_written(text):
@@ -45,6 +53,42 @@ def test_maths_becomes_mathml_except_in_code():
         assert "<msup><mi>x</mi><mn>2</mn></msup>" in markdown(source)
     assert Parsed(markdown("`$a$`\n\n```sh\necho $a$ <b>\n```")).text == "$a$shecho $a$ <b>\n"
     assert Parsed(markdown(r"$\frac{1}{$")).text.startswith(r"\frac{1}{")
+
+
+@pytest.mark.parametrize("start", ["<think>\nHm\n</think>", "<script>", "<!-- a", "<div>", "<?php"])
+def test_markdown_goes_on_after_a_line_that_begins_with_html(start):
+    rendered = markdown(f"{start}\n**bold**")
+    assert Parsed(rendered).text == f"{start}\nbold" and "<strong>" in rendered
+
+
+def test_a_cell_breaks_its_lines_and_keeps_the_bars_in_its_code():
+    rendered = markdown("| a | b |\n|-|-|\n| x<br>y<BR/>`<br>` `int|None` | last |")
+    assert "x<br>y<br><code>&lt;br&gt;</code> <code>int|None</code></td><td>last" in rendered
+
+
+def test_a_formula_may_span_lines_and_line_up_its_columns():
+    for opening, closing in (("$$", "$$"), (r"\[", r"\]")):
+        assert Parsed(markdown(f"{opening}\na\n=\nb\n+ c\n{closing}")).text == "a=b+c"
+    aligned = markdown(r"$$\begin{aligned}a&=b\\c&=d\end{aligned}$$")
+    assert Parsed(aligned).text == "a=bc=d" and aligned.count("<mtr>") == 2
+    assert markdown("the $n$th, $2x$, $5$个 and $x_i$s").count("<math") == 4
+
+
+def test_an_address_ends_where_the_chinese_sentence_goes_on():
+    parsed = Parsed(markdown("访问https://x.test/~a。然后 <https://y.test>"))
+    assert [a["href"] for tag, a in parsed.tags if tag == "a"] == [
+        "https://x.test/~a",
+        "https://y.test",
+    ]
+    assert parsed.text == "访问https://x.test/~a。然后 https://y.test"
+
+
+ODD = ["\n", " ", "~", "2*3", "<b>", "[a]: b", "$$\n", "- x\n", "| `a|b` ", "http://x.test/。"]
+
+
+@given(st.lists(st.sampled_from(ODD), max_size=12).map("".join))
+def test_code_keeps_every_character_that_is_shielded_in_prose(code):
+    assert Parsed(markdown(f"```\n{code}\n```")).text == f"{code}\n"
 
 
 def test_bold_works_beside_chinese_punctuation():
@@ -101,6 +145,8 @@ BLOCKS = st.sampled_from(
         *("   more of that item", "```\ncode\n\n- not a list\n```", "~~~~\n```\n\nx\n~~~~"),
         *("- ```\n  in\n\n  list\n  ```", "> quote", "| a |\n|---|\n| 1 |", "$$\nx\n$$", "---"),
         *("    indented\n\n    code", "東京 🙂", "Text\n- then a list"),
+        *("<script>", "[a][1]", "[1]: //x.test", "1. a\n  ```\nb\n\nc\n  ```", "- a\n  - b"),
+        *("1. a\n   - b\n     ```\n     c\n\n     d\n     ```", "-", "10. ten", "```"),
     ]
 )
 
@@ -134,3 +180,4 @@ def test_a_persons_message_keeps_its_symbols_and_sets_only_code_apart():
     rendered = as_typed("مرحبا\n\n*a* __b__\n```py\nx < 1\n```")
     assert rendered.count('<p dir="auto">') == 2 and "*a* __b__" in rendered
     assert 'dir="ltr"' in rendered and "x < " in html.unescape(rendered)
+    assert "```py and words" in as_typed("```py and words\nx\n```")

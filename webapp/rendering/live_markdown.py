@@ -7,8 +7,10 @@ from markupsafe import Markup
 
 from webapp.rendering.markdown import markdown
 
-_FENCE = re.compile(r"( {0,3})(`{3,}(?!.*`)|~{3,})(.*)")
-_LIST_ITEM = re.compile(r" {0,3}(?:[-+*]|\d{1,9}[.)])(?:\s|$)")
+_FENCE = re.compile(r"( {0,3})(`{3,}+(?!.*`)|~{3,})(.*)")
+_LIST_ITEM = re.compile(
+    r" {0,3}(?!([-*])(?: *\1){2,} *$)(?:[-+*]|\d{1,9}[.)])(?: {1,4}(?=\S)|\s|$)"
+)
 _WORTH_A_DIFFERENCE = 2000
 
 
@@ -23,17 +25,19 @@ class LiveMarkdown:
         self._open = ""  # The text since the last finished block.
         self._scanned = 0
         self._fence = ""
-        self._in_list = self._after_blank = False
+        self._item_indent = 0  # How far the text of the open list item is indented, if any is open.
+        self._after_blank = False
 
     def add(self, text: str) -> Markup:
         """Take more text. Return the blocks that it finished, and update `open_html`."""
         self._open += text
-        finished = []
+        finished, begun = [], 0
         while (end := self._open.find("\n", self._scanned)) >= 0:
             start, self._scanned = self._scanned, end + 1
             if self._begins_a_block(self._open[start:end]):
-                finished.append(markdown(self._open[:start]))
-                self._open, self._scanned = self._open[start:], self._scanned - start
+                finished.append(markdown(self._open[begun:start]))
+                begun = start
+        self._open, self._scanned = self._open[begun:], self._scanned - begun
         self.open_html = markdown(self._open, growing=True)
         return Markup("".join(finished))
 
@@ -44,11 +48,14 @@ class LiveMarkdown:
                 self._fence = ""
             return False
         after_blank, self._after_blank = self._after_blank, not line.strip()
-        indented, is_item = not line or line[0].isspace(), bool(_LIST_ITEM.match(line))
-        begins = after_blank and not indented and not (is_item and self._in_list)
-        if fence and not (self._in_list and indented):
+        if self._after_blank or (self._item_indent and line.startswith(" " * self._item_indent)):
+            return False
+        item = _LIST_ITEM.match(line)
+        begins = after_blank and not line[0].isspace() and not (item and self._item_indent)
+        if fence:
             self._fence = fence[2]
-        self._in_list = is_item or (self._in_list and not begins)
+        if item or fence or begins:
+            self._item_indent = item.end() if item else 0
         return begins
 
 

@@ -8,6 +8,7 @@ from markupsafe import Markup
 
 from webapp.rendering.code import code_block
 from webapp.rendering.maths import formula
+from webapp.rendering.shielding import shield, unshield
 
 _EXTENSIONS, _RENDER = comrak.ExtensionOptions(), comrak.RenderOptions()
 _EXTENSIONS.table = _EXTENSIONS.strikethrough = _EXTENSIONS.tasklist = True
@@ -19,6 +20,7 @@ _TAGS = re.compile(
     r"<(?:(?P<block>p|ul|ol|h[1-6]|blockquote)(?=[ >])"
     r'|pre><code(?: class="language-(?P<language>[^"]*)")?[^>]*>(?P<code>[^<]*)</code></pre>'
     r'|(?:span|code) data-math-style="(?P<style>\w+)">(?P<latex>[^<]*)</(?:span|code)>'
+    r"(?=(?P<after>[A-Za-z_{]{0,3}))"
     r'|a href="(?P<href>[^"]*)"[^>]*>(?P<label>.*?)</a>'
     r'|img src="(?P<source>[^"]*)" alt="(?P<alt>[^"]*)"[^>]*>'
     r"|(?P<other>table>|/table>|input ))",
@@ -29,12 +31,19 @@ _OTHERS = {
     "/table>": "</table></div>",
     "input ": '<input aria-label="Task" ',
 }
+_TABLE = re.compile(r"<table>.*?</table>", re.DOTALL)
+_BREAK = re.compile("<br", re.IGNORECASE)
+_CELL_BREAK = re.compile(r"(<code>[^<]*)|&lt;br ?/?&gt;", re.IGNORECASE)
 _IMAGE = re.compile(r'<img src="[^"]*" alt="([^"]*)"[^>]*>')
 _SAFE_LINK = re.compile(r"https?://|mailto:|/", re.IGNORECASE)
 # comrak sees maths between two amounts or shell variables, as in `$5-$10 or 5$` and `$HOME/$USER`.
-# No formula is a number and then words, or ends in the middle of a path or a range.
-_NOT_MATHS = re.compile(r"\d[\d,.]*(?: [a-z]{2,})+[^\\=^]*|[^\\]*[^\\^_][-–/:(]|[^\\]*\d,")
-_FENCED = re.compile(r"^```([^\s`]*)[^\n`]*\n(.*?)^```[ \t]*$", re.MULTILINE | re.DOTALL)
+_NOT_MATHS = re.compile(
+    r"\d[\d,.]*+[kKM]?(?:\**+ [^\W\d_]{2}|[;)]|\*\*)[^\\=^]*"  # An amount, and then words.
+    r"|\d(?=.*[\u3000-\ud7af\uff00-\uffef])[^\\=^]*"  # The same in Chinese, Japanese or Korean.
+    r"|[^\\]*(?:[^\\^_][-–/:(]|\d,)"  # It ends in the middle of a path or a range.
+)
+_VARIABLE = re.compile(r"[A-Za-z_{][^\\^]+")
+_FENCE = re.compile(r"^```([^\s`]{0,30})[ \t]*$\n?", re.MULTILINE)
 
 
 def markdown(text: str, *, growing: bool = False) -> Markup:
@@ -49,7 +58,7 @@ def markdown(text: str, *, growing: bool = False) -> Markup:
                 return formula(code, block=True)
             return code_block(code, language, growing=growing)
         if tag["style"]:
-            if tag["style"] == "inline" and _NOT_MATHS.fullmatch(tag["latex"]):
+            if tag["style"] == "inline" and not _is_maths(tag["latex"], tag["after"]):
                 return f"${tag['latex']}$"
             return formula(html.unescape(tag["latex"]), block=tag["style"] == "display")
         if tag["href"] is not None:
@@ -58,7 +67,19 @@ def markdown(text: str, *, growing: bool = False) -> Markup:
             return _image(tag["source"], tag["alt"])
         return _OTHERS[tag["other"]]
 
-    return Markup(_TAGS.sub(rewrite, comrak.render_markdown(text, _EXTENSIONS, None, _RENDER)))
+    shielded = shield(text)
+    rendered = comrak.render_markdown(shielded, _EXTENSIONS, None, _RENDER)
+    if shielded != text:
+        rendered = unshield(rendered)
+    if _BREAK.search(text):  # A cell has no other way to break a line. Elsewhere it is just text.
+        rendered = _TABLE.sub(lambda t: _CELL_BREAK.sub(lambda m: m[1] or "<br>", t[0]), rendered)
+    return Markup(_TAGS.sub(rewrite, rendered))
+
+
+def _is_maths(latex: str, after: str) -> bool:
+    """`after` is the start of the word that touches the closing dollar sign."""
+    two_variables = after not in ("", "s", "th") and _VARIABLE.fullmatch(latex)
+    return not (two_variables or _NOT_MATHS.fullmatch(latex))
 
 
 def _link(href: str, label: str, kind: str = "") -> str:
@@ -74,10 +95,14 @@ def _image(source: str, alt: str) -> str:
 
 def as_typed(text: str) -> Markup:
     """A person's message, with every character kept. Only fenced code is set apart."""
-    parts, position = [], 0
-    for fence in _FENCED.finditer(text) if len(text) < 100_000 else ():
-        parts += [_paragraphs(text[position : fence.start()]), code_block(fence[2], fence[1])]
-        position = fence.end()
+    parts, position, opening = [], 0, None
+    for fence in _FENCE.finditer(text) if len(text) < 100_000 else ():
+        if opening is None:
+            opening = fence
+        elif not fence[1]:
+            code = code_block(text[opening.end() : fence.start()], opening[1])
+            parts += [_paragraphs(text[position : opening.start()]), code]
+            position, opening = fence.end(), None
     return Markup("".join([*parts, _paragraphs(text[position:])]))
 
 

@@ -11,6 +11,8 @@ _ATTRIBUTES = {
     *("form", "height", "linethickness", "lspace", "mathvariant", "maxsize", "minsize"),
     *("movablelimits", "notation", "rowspacing", "rspace", "scriptlevel", "stretchy", "width"),
 }
+# The converter lines up columns only in `align`, and draws any other environment's `&` as a sign.
+_ALIGNED = re.compile(r"(?<=\\begin|..\\end)\{(?:aligned|align|gathered|gather\*?|eqnarray\*?)\}")
 
 
 @functools.lru_cache(maxsize=2048)
@@ -20,7 +22,8 @@ def formula(latex: str, *, block: bool) -> str:
 
     if len(latex) <= MAX_FORMULA:
         try:
-            return _markup(convert_to_element(latex, display="block" if block else "inline"))
+            source = _ALIGNED.sub("{align*}", latex)
+            return _markup(convert_to_element(source, display="block" if block else "inline"))
         except Exception:  # Its errors share no base class.
             pass
     return f"<code>{html.escape(latex)}</code>"
