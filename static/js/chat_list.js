@@ -7,6 +7,7 @@ const list = document.getElementById("chat-list");
 const current = list.dataset.current;
 const link = (id) => list.querySelector(`[data-chat="${id}"]`);
 let timer;
+let asked = 0;
 
 function mark(id, state) {
   const entry = link(id);
@@ -14,9 +15,12 @@ function mark(id, state) {
 }
 
 async function reload() {
+  const mine = ++asked;
   const { html } = await request(`${root}/chats`);
-  if (list.contains(document.activeElement)) return refresh(2000);
+  if (mine !== asked) return;
+  const focused = list.contains(document.activeElement) && document.activeElement.dataset.chat;
   htmx.swap(list, html, { swapStyle: "innerHTML" });
+  link(focused)?.focus({ preventScroll: true });
   const open = link(current);
   if (!open) return;
   open.ariaCurrent = "page";
@@ -26,11 +30,11 @@ async function reload() {
   document.title = `${title} · Glassdesk`;
 }
 
-function refresh(delay = 150) {
+function refresh() {
   timer ??= setTimeout(() => {
     timer = undefined;
     reload().catch(() => {}); // The banner already says that the server is away.
-  }, delay);
+  }, 150);
 }
 
 on("turn_state", ({ chat_id, status }) => {

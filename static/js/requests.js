@@ -8,7 +8,8 @@ export async function request(url, body) {
   const headers = { "HX-Request": "true", "X-CSRFToken": csrfToken() };
   let response, text;
   try {
-    response = await fetch(url, { method: body ? "POST" : "GET", body, headers });
+    // A read that hangs on a dead connection would hold up every later one. An upload may be slow.
+    response = await fetch(url, body ? { method: "POST", body, headers } : { headers, signal: AbortSignal.timeout(30_000) });
     text = await response.text();
   } catch {
     throw new Error(UNREACHABLE);

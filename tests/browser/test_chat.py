@@ -164,6 +164,29 @@ def test_two_tabs_agree_through_an_approval_a_queue_and_a_lost_connection(
     assert Path("refunds").read_text() == "A1\n"
 
 
+def test_a_selection_stays_while_its_reply_grows_and_ends(page, chat, mock_server):
+    send(page, "say - pick me\nhold one\nsay  now\\n- more\\n\\nNext\\n\\nLast\nhold two")
+    item = page.locator(".prose li").first
+    expect(item).to_have_text("pick me")
+    item.evaluate("li => getSelection().setBaseAndExtent(li.firstChild, 0, li.firstChild, 4)")
+    mock_server.release("one")
+    expect(page.locator(".prose").last).to_contain_text("Last")
+    mock_server.release("two")
+    last_turn(page, "complete")
+    assert page.evaluate("String(getSelection())") == "pick"
+
+
+def test_a_queued_message_is_taken_back_exactly_as_typed(page, chat):
+    typed = '  Look:\n\n\n```py\nx = "<a>"\n```\nthanks'
+    send(page, "hold never")
+    last_turn(page, "running")
+    expect(page.locator("#message")).to_have_value("")
+    send(page, typed)
+    page.get_by_role("button", name="Take back").click()
+    expect(page.locator(".turn")).to_have_count(2)
+    expect(page.locator("#message")).to_have_value(typed)
+
+
 def test_a_reply_in_another_chat_is_marked_running_and_then_unread(page, chat, client, mock_server):
     elsewhere = client.start_chat("hold it", wait=False)
     mark = page.locator(f'.chat-link[data-chat="{elsewhere}"]')
@@ -340,8 +363,10 @@ def test_the_chat_works_without_scripts(page_for, alice):
     page.goto("/?agent=shop")
     page.fill("#message", 'call refund {"order": "A1"}\nsay Refunded.')
     page.get_by_role("button", name="Send").click()
+    page.wait_for_url("**/chats/*")
     eventually(lambda: page.reload() and page.locator(".approval").count())
-    page.get_by_role("button", name="Allow").click()
+    with page.expect_navigation():
+        page.get_by_role("button", name="Allow").click()
     eventually(lambda: page.reload() and page.locator(".prose", has_text="Refunded.").count())
 
 

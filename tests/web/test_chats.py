@@ -20,6 +20,25 @@ def sent(mock_server):
     return [m["content"] for m in mock_server.requests[-1]["messages"][1:]]
 
 
+def test_a_turn_that_cannot_be_drawn_leaves_its_text_and_the_rest_of_the_chat(client):
+    chat = client.start_chat('call find_order {"number": "A1"}\nsay It has <shipped>.')
+    client.send(chat, "say **Later**.")
+    call = AgentMessage.select().where(role="tool").first()
+    call.details = {"description": 7}
+    call.save()
+
+    page = client.get(f"/chats/{chat}").text
+    assert "Only the plain text" in page and ">It has &lt;shipped&gt;.<" in page
+    assert "<strong>Later</strong>" in page
+
+
+def test_a_link_to_the_last_turn_opens_the_chat_as_usual(client):
+    chat = client.start_chat("say First.")
+    first, last = settled(chat), client.send(chat, "say Last.")
+    assert "These are earlier messages" in client.get(f"/chats/{chat}?leaf={first.leaf_id}").text
+    assert "These are earlier messages" not in client.get(f"/chats/{chat}?leaf={last.leaf_id}").text
+
+
 def test_a_reply_shows_its_tool_its_figures_and_its_trace(client):
     chat = client.start_chat('call find_order {"number": "A1"}\nsay It **shipped**.')
     run, page = settled(chat), client.get(f"/chats/{chat}").text

@@ -1,5 +1,6 @@
 """One partial draws a turn for the page, for HTMX and for the socket."""
 
+import logging
 import time
 
 from markupsafe import Markup
@@ -8,9 +9,19 @@ from webapp.rendering.live_markdown import LiveMarkdown
 from webapp.rendering.templates import partials
 from webapp.reports.transcript import TurnView
 
+log = logging.getLogger(__name__)
+
 
 def render_turn(turn: TurnView, root: str, *, read_only: bool = False) -> Markup:
     """`root` is the path under which the app is served."""
+    try:
+        return _render(turn, root, read_only)
+    except Exception:  # One odd turn must not shut its owner out of the whole chat.
+        log.exception("A turn of chat %s could not be drawn", turn.chat_id)
+        return Markup(partials.get_template("chats/_plain_turn.html").render(turn=turn))
+
+
+def _render(turn: TurnView, root: str, read_only: bool) -> Markup:
     run = turn.run
     partial = (run.partial if run else None) or {}
     live = LiveMarkdown()

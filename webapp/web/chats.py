@@ -59,13 +59,15 @@ def show(chat_id: int) -> str:
     chat = own_chat_or_404(chat_id)
     if chat.unread:
         _change(chat, read_at=max(now(), chat.updated_at))
-    turns, earlier = turns_of(chat.id, id_in("leaf"))
+    leaf = None if id_in("leaf") == chat.leaf_id else id_in("leaf")
+    turns, earlier = turns_of(chat.id, leaf)
     return render_template(
         "chats/show.html",
         chat=chat,
         agent=runtime().registry.find(chat.agent, me()),
         turns=turns,
         earlier=earlier,
+        leaf=leaf,
         models=pickable_models(),
         own_model=own_model,
         max_message=MAX_MESSAGE,

@@ -65,21 +65,28 @@ async function send() {
   saveDraft();
   showError("");
   sending = true;
+  form.ariaBusy = true;
   try {
     form.toggleAttribute("data-reading", files.length > 0);
     if (files.length) await checkReadable(files);
+    const askedAt = performance.now();
     const { html, redirect } = await request(form.action, body);
     unsure = null;
     removeFiles(files);
     if (box.value.startsWith(text)) box.value = box.value.slice(text.length);
     saveDraft();
     if (redirect) return leaveFor(redirect);
-    form.dispatchEvent(new CustomEvent("sent", { detail: html }));
+    form.dispatchEvent(new CustomEvent("sent", { detail: { html, askedAt } }));
   } catch (failure) {
     showError(`Not sent, and your draft is kept. ${failure.message}`);
     markRefused(failure.message);
   }
+  beReady();
+}
+
+function beReady() {
   form.removeAttribute("data-reading");
+  form.ariaBusy = null;
   sending = false;
 }
 
@@ -89,7 +96,7 @@ function leaveFor(url) {
     const theirs = KEY.replace(/new$/, url.split("/").pop());
     if (box.value) localStorage.setItem(theirs, JSON.stringify({ text: box.value }));
     box.value = "";
-    sending = false;
+    beReady();
     saveDraft();
   }, { once: true });
   location.href = url;

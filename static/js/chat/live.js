@@ -1,22 +1,37 @@
 // Adds a running turn's text and progress to the page, as the server would have drawn them.
 import { announce } from "../messages.js";
+import { fragmentOf, patchChildren } from "./patch.js";
 
+// For each reply being written: how many of its blocks are final, and the HTML of the rest.
+const replies = new WeakMap();
 const unpainted = new Set();
 
+function stateOf(prose) {
+  if (!replies.has(prose)) {
+    const { open } = prose.dataset;
+    replies.set(prose, { final: prose.childNodes.length - fragmentOf(open).childNodes.length, finished: "", open });
+  }
+  return replies.get(prose);
+}
+
 function paint() {
-  for (const block of unpainted) {
-    if (block.finished) block.insertAdjacentHTML("beforebegin", block.finished);
-    block.finished = "";
-    block.innerHTML = block.html;
+  for (const prose of unpainted) {
+    const state = stateOf(prose);
+    const blocks = fragmentOf(state.finished);
+    const start = state.final;
+    state.final += blocks.childNodes.length;
+    state.finished = "";
+    blocks.append(fragmentOf(state.open));
+    patchChildren(prose, blocks, start);
   }
   unpainted.clear();
 }
 
-/** Draw what is waiting for the next frame, before a turn is replaced. */
-export function flush(turn) {
-  paint();
-  const block = turn.querySelector(".open-block");
-  if (block) block.html = undefined;
+/** Drop what has been added to a turn and not yet drawn, because its stored state is about to be. */
+export function forget(turn) {
+  const prose = turn.querySelector(".prose.live");
+  unpainted.delete(prose);
+  replies.delete(prose);
 }
 
 export function addText(turn, { reasoning, html, keep = 0, finished = "" }) {
@@ -26,11 +41,12 @@ export function addText(turn, { reasoning, html, keep = 0, finished = "" }) {
     block.querySelector("p").append(reasoning);
     return;
   }
-  const block = turn.querySelector(".open-block");
-  block.html = (block.html ?? block.dataset.html).slice(0, keep) + html;
-  block.finished = (block.finished ?? "") + finished;
+  const prose = turn.querySelector(".prose.live");
+  const state = stateOf(prose);
+  state.open = state.open.slice(0, keep) + html;
+  state.finished += finished;
   if (!unpainted.size) requestAnimationFrame(paint);
-  unpainted.add(block);
+  unpainted.add(prose);
 }
 
 let lastSpoken = 0;

@@ -60,22 +60,36 @@ async function act(url, body, control) {
 }
 
 async function press(button, url = button.formAction) {
-  const turn = button.closest(".turn");
   const body = new FormData();
   const model = document.getElementById("model");
   if (model) body.set("model", model.value);
   if (button.name) body.set(button.name, button.value);
-  const typed = button.dataset.withdraw;
-  const place = [...list.children].indexOf(turn);
-  const label = button.ariaLabel;
-  const files = typed === undefined ? null : await filesIn(turn).catch((failure) => toast(failure.message));
-  if (files === undefined || !(await act(url, body, button))) return;
-  if (files) addToDraft(typed), addFiles(files);
-  if (document.activeElement !== document.body) return;
-  // The button has gone with its turn, so the keyboard needs somewhere else to be.
-  const versions = label?.endsWith("version") && list.children[place]?.querySelector(".versions");
-  const twin = versions && (versions.querySelector(`[aria-label="${label}"]:enabled`) ?? versions.querySelector(":enabled"));
-  if (twin || !matchMedia("(pointer: coarse)").matches) (twin || box).focus({ preventScroll: true });
+  const refocus = focusKeeper(button);
+  const watcher = new MutationObserver(refocus);
+  watcher.observe(list, { childList: true });
+  const took = await act(url, body, button);
+  watcher.disconnect();
+  refocus();
+  return took;
+}
+
+/** A button may go with its turn, and then the keyboard needs somewhere else to be. */
+function focusKeeper(button) {
+  const place = [...list.children].indexOf(button.closest(".turn"));
+  const steps = button.closest(".versions");
+  return () => {
+    if (document.activeElement !== document.body) return;
+    const versions = steps && list.children[place]?.querySelector(".versions");
+    const twin = versions && (versions.querySelector(`[aria-label="${button.ariaLabel}"]:enabled`) ?? versions.querySelector(":enabled"));
+    if (twin || !matchMedia("(pointer: coarse)").matches) (twin || box).focus({ preventScroll: true });
+  };
+}
+
+async function takeBack(button) {
+  const files = await filesIn(button.closest(".turn"));
+  if (!(await press(button))) return;
+  addToDraft(button.dataset.withdraw);
+  addFiles(files);
 }
 
 function offerModels(button) {
@@ -114,6 +128,7 @@ addEventListener("click", (event) => {
   if (control) event.preventDefault();
   if (control && models?.contains(control)) press(control, models.dataset.url);
   else if (control?.matches("[data-regenerate]")) models || offerModels(control) || press(control);
+  else if (control?.matches("[data-withdraw]")) takeBack(control).catch((failure) => toast(failure.message));
   else if (control?.matches("[data-post]")) press(control);
   else if (control?.matches("[data-edit]")) openEditor(control);
   else if (control?.matches("[data-cancel]")) closeEditor(control.closest("form"));
