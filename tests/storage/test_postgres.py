@@ -113,7 +113,7 @@ def test_turns_heartbeats_and_deletions_never_deadlock(alice, mock_server, postg
 
 
 def test_tools_that_hold_connections_leave_some_for_everyone_else(database, alice):
-    sessions = [database.tool_session() for _ in range(limits.TOOL_CONNECTIONS)]
+    sessions = [database.tool_session() for _ in range(limits.SLOW_CONNECTIONS)]
     assert [session.scalar(select(func.count(User.id))) for session in sessions] == [1] * 8
 
     assert database.engine.pool.checkedout() == 0

@@ -82,25 +82,25 @@ class Database:
         self._here = _ThisThread()
         if self.is_sqlite:
             event.listen(engine, "connect", _set_up_sqlite)
-            self._reading = self._for_tools = engine
+            self._reading = self._for_slow_work = engine
             return
         self._writers = postgres.Writers()
         self._reading = engine.execution_options(isolation_level="AUTOCOMMIT")
-        # A tool holds its connection while it works, and must not keep chats from theirs.
-        options = engine_options(engine.url) | {"pool_size": postgres.TOOL_CONNECTIONS}
-        self._for_tools = for_tools = create_engine(engine.url, **options)
+        # A tool or a download holds its connection for long, and must not keep chats from theirs.
+        options = engine_options(engine.url) | {"pool_size": postgres.SLOW_CONNECTIONS}
+        self._for_slow_work = slow = create_engine(engine.url, **options)
         event.listen(engine, "handle_error", postgres.on_error)
-        event.listen(for_tools, "handle_error", postgres.on_error)
-        event.listen(engine, "engine_disposed", lambda _: for_tools.dispose())
+        event.listen(slow, "handle_error", postgres.on_error)
+        event.listen(engine, "engine_disposed", lambda _: slow.dispose())
 
     def read(self) -> Connection:
         """A connection for a `with` block."""
         return self._reading.connect()
 
     @contextmanager
-    def snapshot(self) -> Iterator[Connection]:
-        """A connection whose reads all see the same moment."""
-        with self.engine.connect() as connection:
+    def snapshot(self, *, slow: bool = False) -> Iterator[Connection]:
+        """A connection whose reads all see the same moment. A download's is `slow`."""
+        with (self._for_slow_work if slow else self.engine).connect() as connection:
             if self.is_sqlite:
                 self._sqlite(connection).execute("BEGIN")
             else:
@@ -117,7 +117,7 @@ class Database:
 
     def tool_session(self) -> Session:
         """A session for slow work. Changed records wait for its commit, and so hold no lock."""
-        session = Session(self._for_tools, expire_on_commit=False, autoflush=False)
+        session = Session(self._for_slow_work, expire_on_commit=False, autoflush=False)
 
         def began(_: Session, __: SessionTransaction, connection: Connection) -> None:
             self._here.session_connection = self._sqlite(connection)

@@ -18,7 +18,7 @@ BUSY_SECONDS = 30
 # A process that froze or lost its network gives up its locks before the others give up waiting.
 STALLED_SECONDS = 20
 CONNECTIONS = 14
-TOOL_CONNECTIONS = 8
+SLOW_CONNECTIONS = 8
 _WRITERS = 6  # Those who wait for a lock must leave connections for readers.
 _OURS = 0x676C6173
 _LANES = 1024  # The server has room for a few thousand locks.

@@ -93,7 +93,7 @@ class Listing:
         query = self.details.where(*self.where(filters)).order_by(*self._by(*self._order(sort)))
 
         def rows() -> Iterator[AnyRow]:
-            with database().snapshot() as connection:
+            with database().snapshot(slow=True) as connection:
                 found = self._saying(connection, query, filters.text)
                 with connection.execute(found.execution_options(yield_per=500)) as result:
                     yield from result
