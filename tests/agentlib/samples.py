@@ -23,6 +23,7 @@ from webapp.agentlib import (
     tool,
     tool_description,
 )
+from webapp.storage.database import current
 
 ROOT = Path(__file__).parents[2]
 # The scripted provider's usual reply, 10 tokens in and 5 out, costs two cents at these rates.
@@ -118,6 +119,13 @@ def assert_valid(request):
         assert message.get("tool_calls") or message["content"].strip()
     assert not unanswered
     assert request["messages"][-1]["role"] in ("user", "tool")
+
+
+def stored_bytes():
+    """SQLite's files, with what was deleted or overwritten, or else PostgreSQL's rows."""
+    if not current.database.is_sqlite:
+        return everything_stored(current.database).encode()
+    return b"".join(path.read_bytes() for path in Path("data").glob("glassdesk.db*"))
 
 
 def everything_stored(database):

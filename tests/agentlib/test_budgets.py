@@ -239,6 +239,7 @@ def test_with_no_budget_a_call_only_reads_the_settings(paid, alice, database):
     assert len([s for s in statements if "admin_settings" in s or "budget_tallies" in s]) == 1
 
 
+@pytest.mark.sqlite
 def test_work_under_the_write_lock_does_not_grow_with_the_ledger(paid, alice, database):
     for meter in (OVERALL, Meter("everyone", "month"), Meter("agent", "month", "capped")):
         set_budget(meter, 1000 * NANO)

@@ -173,6 +173,7 @@ def test_what_a_tool_added_to_its_session_is_dropped_if_it_raises(provider):
     assert User.named("half") is None
 
 
+@pytest.mark.sqlite
 def test_a_tool_that_holds_the_write_lock_is_told_so_instead_of_hanging(provider):
     def work(agent):
         agent.session.add(User.build("first"))

@@ -51,7 +51,7 @@ def test_the_sample_is_whole_varied_and_labelled(database, alice):
     assert all(chat.title.startswith("[Sample] ") for chat in AgentContext.select())
     assert not any(user.password_hash for user in User.select())
 
-    totals = text("SELECT * FROM agent_runs")
+    totals = text("SELECT * FROM agent_runs ORDER BY id")
     with database.transaction() as connection:
         made = connection.execute(totals).all()
         for run in runs:

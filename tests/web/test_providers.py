@@ -2,10 +2,10 @@ import logging
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
+from tests.agentlib.samples import stored_bytes
 from tests.support.mock_provider import MockProvider
 from tests.support.web import eventually, settled
 from webapp.agentlib.environment import environment
@@ -79,7 +79,7 @@ def test_no_secret_is_shown_logged_or_stored_in_the_clear(boss, groq, caplog):
     assert groq.listings == [f"Bearer {KEY}"] * 2
 
     pages = [saved, refused, *map(boss.get, (PAGE, "/admin/providers", "/admin/audit"))]
-    stored = b"".join(path.read_bytes() for path in Path("data").glob("glassdesk.db*"))
+    stored = stored_bytes()
     everything = "".join([*(page.text for page in pages), caplog.text, stored.decode("latin-1")])
     assert "Saved a provider" in everything
     assert "very-secret" not in everything and "in-the-query" not in everything

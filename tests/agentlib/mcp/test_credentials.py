@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from tests.agentlib.mcp.servers import agent_with, names
+from tests.agentlib.samples import stored_bytes
 from webapp.agentlib import check_servers, mcp_server
 
 TOKEN = "tok-3f9a8b7c6d5e"
@@ -77,7 +78,7 @@ def test_a_user_without_a_credential_is_not_connected(function, cause, shop, tur
     assert TOKEN not in caplog.text
 
 
-def test_no_credential_is_shown_logged_or_stored(start_shop, turn, alice, caplog, tmp_path):
+def test_no_credential_is_shown_logged_or_stored(start_shop, turn, alice, caplog):
     caplog.set_level(logging.DEBUG)
     web, local, locked = start_shop("sessions"), start_shop("stdio"), start_shop()
     locked.refusal = 403
@@ -106,7 +107,7 @@ def test_no_credential_is_shown_logged_or_stored(start_shop, turn, alice, caplog
         agent()._toolbox().by_name,
     ]
     assert TOKEN not in repr(shown) + "".join(map(caplog.handler.format, ours))
-    stored = b"".join(path.read_bytes() for path in (tmp_path / "data").glob("glassdesk.db*"))
+    stored = stored_bytes()
     assert b"has expired" in stored
     assert TOKEN.encode() not in stored
 
