@@ -236,7 +236,9 @@ def test_with_no_budget_a_call_only_reads_the_settings(paid, alice, database):
     statements = []
     event.listen(database.engine, "before_cursor_execute", lambda *a: statements.append(a[2]))
     spend(paid, alice, 1)
-    assert len([s for s in statements if "admin_settings" in s or "budget_tallies" in s]) == 1
+    # PostgreSQL also locks them, in case a budget has just been set.
+    asked = [s for s in statements if "admin_settings" in s or "budget_tallies" in s]
+    assert len(asked) == (1 if database.is_sqlite else 2)
 
 
 @pytest.mark.sqlite

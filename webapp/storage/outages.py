@@ -4,8 +4,8 @@ from sqlalchemy.exc import DBAPIError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
 _SQLITE = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_BUSY", "SQLITE_CANTOPEN")
-# PostgreSQL's classes for connections, deadlocks, resources, shutdowns and failed I/O.
-_POSTGRESQL = ("08", "40", "53", "57P", "58")
+# PostgreSQL's classes for connections, deadlocks, resources, locks, shutdowns and failed I/O.
+_POSTGRESQL = ("08", "40", "53", "55P03", "57P", "58")
 
 
 def is_outage(error: BaseException) -> bool:
