@@ -174,7 +174,7 @@ def main() -> None:
         if options.only_glassdesk:
             visits |= {path: Visit(ours.url + path, drawn("#report .card")) for path in OTHER_PAGES}
         else:
-            phoenix = stack.enter_context(phoenix_rig.serving())
+            phoenix = stack.enter_context(phoenix_rig.serving(data / "phoenix"))
             project = phoenix_rig.fill(phoenix, data / "glassdesk.db")
             theirs = phoenix_visits(phoenix.url + project)
         browser = stack.enter_context(sync_playwright()).chromium.launch(

@@ -5,7 +5,6 @@ import os
 import sqlite3
 import subprocess
 import sys
-import tempfile
 import time
 import urllib.request
 from collections.abc import Iterator
@@ -41,18 +40,18 @@ FROM ledger AS l JOIN agent_runs AS r ON r.id = l.turn_id ORDER BY l.id
 
 
 @contextmanager
-def serving() -> Iterator[rig.Running]:
+def serving(data: Path) -> Iterator[rig.Running]:
     venv = rig.PEERS / "phoenix"
     if not (venv / "bin/phoenix").exists():
         subprocess.run([sys.executable, "-m", "venv", venv], check=True)
         subprocess.run([venv / "bin/pip", "install", "-q", *PACKAGES], check=True)
-    with tempfile.TemporaryDirectory() as data:
-        port = rig._port()
-        env = {"PATH": os.environ["PATH"], "HOME": data, **SETTINGS}
-        env |= {"PHOENIX_WORKING_DIR": data, "PHOENIX_PORT": str(port)}
-        command: list[object] = [venv / "bin/python", "-c", LAUNCH, "serve"]
-        with rig._serving(command, port, "/healthz", Path(data), env) as running:
-            yield running
+    data.mkdir(exist_ok=True)
+    port = rig._port()
+    env = {"PATH": os.environ["PATH"], "HOME": str(data), **SETTINGS}
+    env |= {"PHOENIX_WORKING_DIR": str(data), "PHOENIX_PORT": str(port)}
+    command: list[object] = [venv / "bin/python", "-c", LAUNCH, "serve"]
+    with rig._serving(command, port, "/healthz", data, env) as running:
+        yield running
 
 
 def _moment(microseconds: int) -> str:
@@ -88,10 +87,10 @@ def _count(phoenix: rig.Running, table: str) -> int:
 
 def fill(phoenix: rig.Running, glassdesk_database: Path) -> str:
     """One span for each generation. Returns the path of their project, once all are stored."""
-    url, sent = f"{phoenix.url}/v1/projects/default", 0
+    url, sent = f"{phoenix.url}/v1/projects/default", _count(phoenix, "spans")
     with closing(sqlite3.connect(glassdesk_database)) as source:
         source.row_factory = sqlite3.Row
-        spans = map(_span, source.execute(GENERATIONS))
+        spans = map(_span, islice(source.execute(GENERATIONS), sent, None))
         while batch := list(islice(spans, 500)):
             body, headers = json.dumps({"data": batch}), {"Content-Type": "application/json"}
             urllib.request.urlopen(urllib.request.Request(f"{url}/spans", body.encode(), headers))
