@@ -10,6 +10,7 @@ from webapp.agentlib import User, configure, tool_cache
 from webapp.agentlib.environment import open_database
 from webapp.agentlib.testing import ScriptedProvider
 from webapp.providers.presets import PRESETS
+from webapp.runtime.service import Runtime
 from webapp.storage.database import current
 
 pytest_plugins = ["tests.support.postgres", "tests.support.web", "tests.support.cluster"]
@@ -59,6 +60,17 @@ def isolated(tmp_path, monkeypatch):
     yield
     os.environ.clear()
     os.environ.update(before)
+
+
+@pytest.fixture(autouse=True)
+def no_app_outlives_its_test(isolated, monkeypatch):
+    """Its sweeps would take later tests' turns, and fail them for want of their agents."""
+    started, start = set(), Runtime.start
+    monkeypatch.setattr(Runtime, "start", lambda *a, **k: (started.add(a[0]), start(*a, **k))[1])
+    yield
+    for runtime in started:
+        if not runtime._closed.is_set():
+            runtime.close()
 
 
 @pytest.fixture(scope="session")
