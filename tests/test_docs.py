@@ -92,7 +92,7 @@ def run_page(database, alice, bob, tmp_path, monkeypatch):
                     call_tests(namespace)
 
     yield run
-    for name in [name for name in sys.modules if name.partition(".")[0] in written]:
+    for name in [name for name in sys.modules.copy() if name.partition(".")[0] in written]:
         del sys.modules[name]
     for name in set(Base.metadata.tables) - tables:
         Base.metadata.remove(Base.metadata.tables[name])

@@ -137,4 +137,4 @@ def cases_saved_from(chat_id: int) -> Sequence[Any]:
     turns = select(AgentRun.id).filter_by(context_id=chat_id).correlate(None)
     ours = AgentRun.id.in_(turns) | AgentRun.turn_id.in_(turns)
     with database().read() as connection:
-        return connection.execute(found.where(ours).group_by(EvalSet.id)).all()
+        return connection.execute(found.where(ours).group_by(EvalSet.id).order_by(EvalSet.id)).all()

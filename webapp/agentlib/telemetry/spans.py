@@ -64,7 +64,7 @@ class SpanMaker(SpanProcessor, RandomIdGenerator):
     def of_turn(self, connection: Connection, run_id: int) -> list[ReadableSpan]:
         """Nothing for a nested run, which goes with its turn, or for one that has been deleted."""
         self._made = []
-        runs = connection.execute(_RUNS, {"turn": run_id}).all()
+        runs = connection.execute(_RUNS.order_by(_runs.c.id), {"turn": run_id}).all()
         if root := next((run for run in runs if run.id == run_id and not run.turn_id), None):
             self._trace_id = otel_trace_id(root.trace_id)
             header = {"traceparent": str((root.input_params or {}).get("traceparent", ""))}
@@ -80,7 +80,7 @@ class _Turn:
         self._with_text = asked in ("true", "span_only", "span_and_event")
         self._entries = {e.id: e for e in connection.execute(_ENTRIES, {"turn": root.id})}
         self._steps, self._called = defaultdict(list), defaultdict(list)
-        for step in connection.execute(_STEPS, {"turn": root.id}):
+        for step in connection.execute(_STEPS.order_by(_spans.c.id), {"turn": root.id}):
             self._steps[step.run_id].append(step)
         for run in runs:
             self._called[run.parent_span_id].append(run)

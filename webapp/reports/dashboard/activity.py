@@ -174,7 +174,7 @@ def costliest_chats(scope: Scope, count: int = 6) -> list[CostlyChat]:
     paid = [*scope.generations, *within(scope.filters.period, ledger.created_at)]
     cost = func.sum(ledger.cost_nano)
     top = select(chat).where(*paid, chat.is_not(None), ledger.cost_nano > 0).group_by(chat)
-    ids = connection.scalars(top.order_by(cost.desc()).limit(count)).all()
+    ids = connection.scalars(top.order_by(cost.desc(), chat).limit(count)).all()
     paid = [*scope.generations, *within(scope.filters.period, unindexed(ledger.created_at))]
     described = select(
         *contexts["title", "name", "agent"],
