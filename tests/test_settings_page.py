@@ -22,6 +22,7 @@ CONSTANTS = {
     "Memory note": "storage.memories:MAX_NOTE",
     "Model calls": "agentlib:ChatAgent.max_steps",
     "Tool call": "agentlib:ChatAgent.tool_timeout agentlib.tool_batch:MAX_PARALLEL_CALLS",
+    "Timed-out calls that are still running": "agentlib.hung_calls:MAX_HUNG_CALLS",
     "Tool result": "agentlib.tool_execution:MAX_RESULT_CHARACTERS",
     "JSON to and from a model or a tool": "providers.text:MAX_DEPTH",
     "Agents that call agents": "agentlib.opening:MAX_NESTING",
