@@ -11,7 +11,7 @@ from sqlalchemy.exc import DBAPIError, OperationalError
 
 from tests.agentlib.samples import PATIENCE, DeskAgent, wait_until
 from tests.support.chats import make_chat
-from tests.support.server import glassdesk
+from tests.support.server import PASSWORD, glassdesk
 from tests.support.web import settled
 from webapp.agentlib import AgentRun, ChatAgent, User, configure
 from webapp.agentlib.heartbeat import heartbeat
@@ -20,6 +20,7 @@ from webapp.runtime.queueing import MAX_QUEUED_PER_CHAT, Refused, Sending
 from webapp.storage import AgentContext, LedgerEntry, accounts
 from webapp.storage import postgres as limits
 from webapp.storage.database import current
+from webapp.web.auth import setup_token
 
 pytestmark = pytest.mark.usefixtures("postgres")
 WAITING = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"
@@ -71,6 +72,19 @@ def test_admins_who_all_step_down_at_once_leave_one(database):
     at_once(*(lambda a=a: accounts.set_role(a, a, admin=False) for a in admins))
 
     assert User.select().where(is_admin=True).count() == 1
+
+
+def test_people_who_open_the_first_link_at_once_make_one_admin(app, client_for):
+    link, visitors = f"/setup/{setup_token(app.secret_key)}", [client_for(None) for _ in range(4)]
+
+    at_once(
+        *(
+            lambda n=n, visitor=visitor: visitor.submit(link, username=f"u{n}", password=PASSWORD)
+            for n, visitor in enumerate(visitors)
+        )
+    )
+
+    assert [user.is_admin for user in User.select()] == [True]
 
 
 def test_a_message_sent_many_times_at_once_is_accepted_once_and_a_queue_keeps_its_limit(alice):
