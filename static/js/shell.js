@@ -20,6 +20,15 @@ addEventListener("click", ({ target }) => {
   }
 });
 
+// A tap outside the drawer or a dialog closes it, and must not also press what lies beneath.
+let dismissing = false;
+addEventListener("pointerdown", ({ target }) => {
+  dismissing = document.querySelector(":popover-open") && !target.closest(":popover-open");
+});
+addEventListener("click", (event) => {
+  if (dismissing && event.detail) event.preventDefault(), event.stopImmediatePropagation();
+}, { capture: true });
+
 function shortcut({ key, ctrlKey, metaKey, shiftKey, altKey }) {
   const command = ctrlKey || metaKey;
   if (command && shiftKey && key.toLowerCase() === "o") return () => (location.href = `${root}/`);

@@ -207,6 +207,7 @@ def test_editing_regenerating_stepping_rating_and_forking(app, page, client, moc
     expect(page.locator(".versions")).to_have_text("2 / 2")
 
     page.get_by_label("Regenerate").click()
+    expect(page.get_by_text("Answer again with")).to_be_in_viewport(ratio=1)
     page.get_by_role("button", name="gpt-4o", exact=True).click()
     expect(page.locator(".versions")).to_have_text("3 / 3")
     assert mock_server.requests[-1]["model"] == "gpt-4o"
@@ -271,9 +272,25 @@ def test_each_paragraph_takes_its_own_direction_and_long_lines_stay_inside(page_
         blocks = page.locator(f"{part} :is(p, pre)")
         directions = blocks.evaluate_all("all => all.map(b => getComputedStyle(b).direction)")
         assert directions[:3] == ["rtl", "ltr", "ltr"]
+    client.send(chat, r"say > שלום\n\n- שלום\n\n- עולם")
+    for container in ("blockquote", "ul"):
+        expect(page.locator(f".prose {container}")).to_have_css("direction", "rtl")
     assert page.locator("#scroller").evaluate("s => s.scrollWidth <= s.clientWidth")
     page.fill("#message", "שלום")
     expect(page.locator("#message")).to_have_css("direction", "rtl")
+
+
+def test_a_tap_that_closes_the_drawer_presses_nothing_beneath_it(page_for, alice, client):
+    page = page_for(alice, viewport={"width": 390, "height": 700}, has_touch=True)
+    chat = client.start_chat('call refund {"order": "A1"}')
+    open_page(page, f"/chats/{chat}")
+    allow = page.get_by_role("button", name="Allow").bounding_box()
+    page.get_by_label("Open the menu").tap()
+    page.touchscreen.tap(allow["x"] + allow["width"] - 5, allow["y"] + 5)
+    expect(page.locator("#sidebar")).to_be_hidden()
+    page.get_by_role("button", name="Deny").tap()
+    last_turn(page, "complete")
+    assert not Path("refunds").exists()
 
 
 def test_a_reader_who_scrolls_up_is_left_there_until_they_return(page, chat, mock_server):

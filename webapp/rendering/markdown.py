@@ -26,6 +26,7 @@ _TAGS = re.compile(
     r"|(?P<other>table>|/table>|input ))",
     re.DOTALL,
 )
+_CONTAINERS = ("<blockquote>", "<ul><li>", "<ol><li>", '"><li>')
 _OTHERS = {
     "table>": '<div class="table-scroll" tabindex="0"><table dir="auto">',
     "/table>": "</table></div>",
@@ -51,7 +52,9 @@ def markdown(text: str, *, growing: bool = False) -> Markup:
 
     def rewrite(tag: re.Match[str]) -> str:
         if tag["block"]:
-            return f'{tag[0]} dir="auto"'
+            # A list or a quote cannot see into a paragraph that has a direction of its own.
+            leads = tag["block"] == "p" and tag.string.endswith(_CONTAINERS, 0, tag.start())
+            return tag[0] if leads else f'{tag[0]} dir="auto"'
         if tag["code"] is not None:
             code, language = html.unescape(tag["code"]), html.unescape(tag["language"] or "")
             if language == "math":

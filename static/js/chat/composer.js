@@ -109,6 +109,7 @@ function showStarters() {
 
 form.addEventListener("submit", (event) => {
   event.preventDefault();
+  if (!touch.matches) box.focus();
   send();
 });
 form.addEventListener("files-changed", ({ detail: problem }) => {

@@ -95,11 +95,13 @@ async function takeBack(button) {
 function offerModels(button) {
   const choices = document.getElementById("model-choices").content;
   if (!choices.children.length) return false;
-  const menu = Object.assign(document.createElement("div"), { className: "menu-list opens-up", id: "models" });
+  const menu = Object.assign(document.createElement("div"), { className: "menu-list", id: "models" });
   const heading = Object.assign(document.createElement("p"), { className: "list-heading", textContent: "Answer again with" });
   menu.append(heading, choices.cloneNode(true));
   menu.dataset.url = button.formAction;
   button.after(menu);
+  const room = button.getBoundingClientRect().top - list.parentElement.getBoundingClientRect().top;
+  menu.classList.toggle("opens-up", menu.offsetHeight < room);
   menu.querySelector("button").focus();
   return true;
 }
