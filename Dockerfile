@@ -1,7 +1,7 @@
 FROM python:3.11-slim-bookworm AS build
 COPY . /src
 RUN python -m venv /opt/glassdesk \
-    && /opt/glassdesk/bin/pip install --no-cache-dir "/src[telemetry]"
+    && /opt/glassdesk/bin/pip install --no-cache-dir "/src[postgresql,redis,telemetry]"
 
 FROM python:3.11-slim-bookworm
 # The embedded model's server needs libgomp. tini reaps the programs that tools leave behind.

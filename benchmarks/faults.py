@@ -32,7 +32,7 @@ from webapp.storage.columns import now
 from webapp.storage.database import database
 
 STUCK_SECONDS = 150
-# What the page shows of each turn, and the same from a fresh load with all its earlier pages.
+# The turns that differ between the page and a fresh load with all its earlier pages.
 COMPARE = """async () => {
   const words = (turn, parts) => [...turn.querySelectorAll(parts)].map((part) =>
     [part.dataset.toolStatus, part.textContent.replace(/\\s+/g, "")]);
@@ -46,7 +46,8 @@ COMPARE = """async () => {
   }
   const shown = describe(document);
   const hasAll = !document.querySelector(".earlier");
-  return JSON.stringify(shown) === JSON.stringify(hasAll ? fresh : fresh.slice(-shown.length));
+  const [a, b] = [shown, hasAll ? fresh : fresh.slice(-shown.length)].map((all) => all.map(String));
+  return [...a.filter((turn, n) => turn !== b[n]), ...b.filter((turn, n) => turn !== a[n])];
 }"""
 
 
@@ -131,8 +132,12 @@ def breaches(chats, provider, pages):
         for request in provider.requests
     )
     deadline = time.monotonic() + 15
-    while (stale := [p for p in pages if not p.evaluate(COMPARE)]) and time.monotonic() < deadline:
+    while (
+        stale := [d for p in pages if (d := p.evaluate(COMPARE))]
+    ) and time.monotonic() < deadline:
         time.sleep(1)
+    for differences in stale:
+        print(*differences, sep="\n")
     return {
         "messages missing": (accepted - stored).total(),
         "messages doubled": (stored - accepted).total(),
@@ -179,7 +184,7 @@ def run(browser, redis, postgres, *, seed, chats, turns, faults, hurry=False):
         for kind in itertools.chain.from_iterable(rounds):
             if (dealt.total() >= faults and sent() >= turns) or any(t.done() for t in talking):
                 break
-            time.sleep(chance.uniform(0.5, 1.5 if hurry else 5))
+            time.sleep(chance.uniform(0.5, 1.5 if hurry else 4))
             kinds[kind]()
             dealt[kind] += 1
         calm.set()
@@ -201,7 +206,7 @@ def run(browser, redis, postgres, *, seed, chats, turns, faults, hurry=False):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--sqlite", action="store_true")
-    for name, default in {"seed": 1, "chats": 12, "turns": 500, "faults": 54}.items():
+    for name, default in {"seed": 1, "chats": 15, "turns": 500, "faults": 54}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     options = vars(parser.parse_args())
     with servers(not options.pop("sqlite")) as (redis, postgres), sync_playwright() as playwright:

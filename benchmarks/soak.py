@@ -7,7 +7,6 @@ Each chat opens a socket, takes five turns with tools and approvals, and gives w
 """
 
 import argparse
-import itertools
 import json
 import random
 import statistics
@@ -42,12 +41,12 @@ def talk(url, name, done):
     chance, ended = random.Random(name), Counter()
     time.sleep(chance.uniform(0, 15))
     with Person(url, name) as person:
-        for chat_number in itertools.count():
+        while not done.is_set():
             with Listener(url, person.cookies["glassdesk"]) as listener:
                 path = "/chats"
                 for turn in range(5):
                     kind = chance.choice(["ship", "refund", None])
-                    message = script(f"{name}-{chat_number}-{turn}", kind, 100, 8)
+                    message = script(f"{name}-{turn}", kind, 100, 8)
                     sent = person.insist("POST", path, agent="depot", message=message)
                     chat = sent.headers["Location"]
                     path = f"{chat}/turns"
@@ -58,7 +57,8 @@ def talk(url, name, done):
                             break
                         person.press(state["html"], r"approvals/\d+", decision="allow")
                     if done.is_set():
-                        return ended
+                        break
+    return ended
 
 
 def measure(processes):

@@ -9,7 +9,7 @@ import socket
 import socketserver
 import subprocess
 import threading
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -60,6 +60,14 @@ class Process:
             self.process.wait()
             self.process = None
 
+    @contextmanager
+    def paused(self):
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
+
     def restart(self):
         self.kill()
         self.start()
@@ -80,6 +88,11 @@ class Web(Process):
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         super().__init__(name, [GLASSDESK, "serve", "--port", str(self.port)], "Glassdesk is at")
+
+
+class Worker(Process):
+    def __init__(self, name):
+        super().__init__(name, [GLASSDESK, "worker"], "Glassdesk worker is ready")
 
 
 class Front(socketserver.ThreadingTCPServer):
@@ -124,10 +137,7 @@ class Cluster:
 
     def __init__(self, webs=2, workers=2):
         self.webs = [Web(f"web-{n}") for n in range(webs)]
-        ready = "Glassdesk worker is ready"
-        self.workers = [
-            Process(f"worker-{n}", [GLASSDESK, "worker"], ready) for n in range(workers)
-        ]
+        self.workers = [Worker(f"worker-{n}") for n in range(workers)]
         self.processes = self.webs + self.workers
 
     @property
@@ -154,16 +164,22 @@ class Cluster:
         self.front.server_close()
 
 
-@pytest.fixture
-def redis(isolated):
-    """A Redis of this test's own, which `GLASSDESK_REDIS_URL` names."""
+@contextmanager
+def started_redis():
     if not shutil.which("redis-server"):
         give_up = pytest.fail if os.environ.get("CI") else pytest.skip
         give_up("Redis is not installed. On Debian: apt-get install redis-server")
     server = Redis()
     try:
         server.start()
-        os.environ["GLASSDESK_REDIS_URL"] = server.url
         yield server
     finally:
         server.kill()
+
+
+@pytest.fixture
+def redis(isolated):
+    """A Redis of this test's own, which `GLASSDESK_REDIS_URL` names. Ask for it before `app`."""
+    with started_redis() as server:
+        os.environ["GLASSDESK_REDIS_URL"] = server.url
+        yield server

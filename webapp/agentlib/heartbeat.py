@@ -46,7 +46,8 @@ class Heartbeat:
     def running(self) -> dict[int, Journal]:
         """This process's turns, by run id."""
         with self._lock:
-            return {journal.run_id: journal for journal in self._stored if not journal.opening}
+            # One that has no run yet would be taken for deleted, and stopped.
+            return {j.run_id: j for j in self._stored if j.run_id and not j.opening}
 
     def checkpoint(self, journals: list[Journal], *, renew: bool = False) -> None:
         """Store what these turns have streamed so far, in one transaction."""

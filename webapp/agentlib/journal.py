@@ -204,8 +204,9 @@ class Journal:
         """A connection can break between a commit and its answer."""
         if self.opening or after.seq == self.streaming.seq:
             return False
-        stored = select(AgentRun.seq, AgentRun.finished_at).filter_by(id=self.run_id)
-        return connection.execute(stored.with_for_update()).first() == (after.seq, None)
+        stored = select(AgentRun.seq).filter_by(id=self.run_id, finished_at=None)
+        # After a pause, another worker may have gone further already.
+        return (connection.scalar(stored.with_for_update()) or 0) >= after.seq
 
     def _untaken(self) -> Iterator[Event]:
         while self._committed:

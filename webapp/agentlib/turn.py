@@ -43,6 +43,7 @@ from webapp.storage import AgentRun, Approval
 from webapp.storage.approvals import close_open_steps
 from webapp.storage.cohorts import instructions_digest
 from webapp.storage.columns import now
+from webapp.storage.database import database
 from webapp.storage.messages import StoredMessage
 from webapp.storage.statements import update_row
 
@@ -246,6 +247,10 @@ class Turn:
                     self.agent, self.plan, journal, self.messages, self.steps
                 )
                 update_row(connection, AgentRun, journal.run_id, {"paused": state})
+                # Read here, since once the pause is committed a failure is not ours to record.
+                undecided = Approval.select().where(run_id=journal.run_id, decided_at=None)
+                with database().session(connection) as session:
+                    self.ending.reply.pending = list(session.scalars(undecided.statement))
 
         journal.later(wait)
         self._take_notices()
@@ -277,9 +282,6 @@ class Turn:
         events, ending = list(self.journal.commit(last=self.ending)), self.ending
         if isinstance(ending, TurnFinished | TurnPaused):
             ending.reply.run_id = ending.run_id
-        if isinstance(ending, TurnPaused):
-            undecided = Approval.select().where(run_id=ending.run_id, decided_at=None)
-            ending.reply.pending = undecided.all()
-        elif not self.journal.caller:
+        if not (isinstance(ending, TurnPaused) or self.journal.caller):
             telemetry.turn_ended(self.journal.run_id)
         return events

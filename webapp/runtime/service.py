@@ -4,8 +4,7 @@ import logging
 import sys
 import threading
 import time
-
-from filelock import FileLock
+from collections.abc import Callable
 
 from webapp.agentlib import telemetry
 from webapp.agentlib.environment import environment
@@ -19,7 +18,7 @@ from webapp.rendering.templates import partials
 from webapp.runtime import trials
 from webapp.runtime.announcer import Announcer
 from webapp.runtime.api_traffic import ApiTraffic
-from webapp.runtime.lock import take_serving_lock
+from webapp.runtime.lock import share_serving_lock, take_serving_lock
 from webapp.runtime.rate_limits import RateLimits
 from webapp.runtime.retention import Sweeper
 from webapp.runtime.tasks import Tasks
@@ -55,7 +54,7 @@ class Runtime:
         self.limits = RateLimits(shared)
         self.sweeper = Sweeper()
         self.api = ApiTraffic(settings)
-        self._lock: FileLock | None = None
+        self._unlock: Callable[[], object] | None = None
         self._started = False
         self._starting = threading.Lock()
         self._closed = threading.Event()
@@ -69,8 +68,10 @@ class Runtime:
                 return
             # With the default 5 ms, a tool that computes makes every other chat stutter.
             sys.setswitchinterval(0.001)
-            if not self.tasks:
-                self._lock = self._lock or take_serving_lock(self.settings, wait=5)
+            if self.tasks:
+                self._unlock = self._unlock or share_serving_lock(self.settings).close
+            else:
+                self._unlock = self._unlock or take_serving_lock(self.settings, wait=5).release
                 self._expire_leases()
             self._sweep()
             self._started = True
@@ -93,8 +94,8 @@ class Runtime:
         heartbeat.checkpoint(list(heartbeat.running().values()))
         environment.catalog.close()
         telemetry.close()
-        if self._lock:
-            self._lock.release()
+        if self._unlock:
+            self._unlock()
 
     def _delegate(self, kind: str, id: int) -> bool:
         """While Redis is away, a worker does for itself what it finds in the database."""

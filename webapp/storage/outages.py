@@ -10,7 +10,7 @@ _POSTGRESQL = ("08", "40", "53", "55P03", "57P", "58")
 
 def is_outage(error: BaseException) -> bool:
     if not isinstance(error, DBAPIError):
-        # Statements that go straight to the driver raise its own errors.
+        # SQLite's BEGIN goes straight to the driver, which raises its own errors.
         return isinstance(error, PoolTimeoutError) or _says_so(error)
     return error.connection_invalidated or (
         isinstance(error, OperationalError) and _says_so(error.orig)

@@ -1,6 +1,7 @@
 """What every response has in common: its headers, its cookie, and how an error looks."""
 
 import logging
+from contextlib import suppress
 
 from flask import Blueprint, Flask, Response, make_response, render_template, request
 from flask.sessions import SecureCookieSessionInterface
@@ -87,6 +88,8 @@ def _refused(error: Refused) -> Response:
 @bp.app_errorhandler(NoFreeConnection)
 def _database_error(error: OperationalError | NoFreeConnection) -> Response:
     log.error("The database failed: %s", getattr(error, "orig", error))
+    with suppress(HTTPException):  # It may have failed before the draft was read.
+        request.form.get("message")
     return _problem(503, "The database is full or out of reach, so nothing was saved. Retry soon.")
 
 
