@@ -135,7 +135,8 @@ def test_a_chats_text_goes_from_every_table_and_file_and_its_ledger_stays(
     before = ledger(database)
     assert tables_with_mark(database) >= {
         *("agent_contexts", "agent_messages", "agent_generations", "agent_runs"),
-        *("spans", "approvals", "blobs", "tool_cache", "message_search_data"),
+        *("spans", "approvals", "blobs", "tool_cache"),
+        "message_search_data" if database.is_sqlite else "message_search",
     }
 
     if how == "deleted":

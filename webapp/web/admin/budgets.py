@@ -31,8 +31,9 @@ def _admins_only() -> None:
 def _agents() -> list[str]:
     """Those in the app, and those that scripts and tools have run lately."""
     recent = select(AgentRun.agent).order_by(AgentRun.id.desc()).limit(_RECENT_RUNS).subquery()
+    loaded = runtime().registry.agents  # It takes a connection of its own.
     with database().read() as connection:
-        return sorted({*runtime().registry.agents, *connection.scalars(select(recent).distinct())})
+        return sorted({*loaded, *connection.scalars(select(recent).distinct())})
 
 
 def _chosen_meter() -> Meter:
