@@ -100,7 +100,11 @@ def run_page(database, alice, bob, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in sorted(DOCS.glob("*.md")) if any(examples(page))],
+    [
+        page
+        for page in [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
+        if any(examples(page))
+    ],
     ids=lambda page: page.name,
 )
 def test_the_examples_on_a_page_run(page, run_page):
