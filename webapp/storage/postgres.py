@@ -63,9 +63,10 @@ def take_turn(connection: Connection, about: Subjects = (), *, patient: bool = F
     A migration is `patient`, since the one before it may take long.
     """
     lanes = sorted({1 + zlib.crc32(str(subject).encode()) % _LANES for subject in about})
+    busy, stalled = (0, 0) if patient else (BUSY_SECONDS, STALLED_SECONDS)
     steps = [
-        f"set_config('lock_timeout', '{0 if patient else BUSY_SECONDS}s', true)",
-        f"set_config('idle_in_transaction_session_timeout', '{0 if patient else STALLED_SECONDS}s', true)",
+        f"set_config('lock_timeout', '{busy}s', true)",
+        f"set_config('idle_in_transaction_session_timeout', '{stalled}s', true)",
         f"pg_advisory_xact_lock{'_shared' if lanes else ''}({_OURS}, 0)",
         f"(SELECT count(pg_advisory_xact_lock({_OURS}, lane)) FROM unnest(%s::int[]) lane)",
     ]
