@@ -172,6 +172,9 @@ def run(browser, redis, postgres, *, seed, chats, turns, faults, hurry=False):
         def sent():
             return sum(len(chat.accepted) for chat in talks)
 
+        def is_broken():
+            return any(talk.done() for talk in talking)
+
         pool = stack.enter_context(ThreadPoolExecutor(chats + 1))
         stack.callback(done.set)
         calm = threading.Event()
@@ -182,9 +185,12 @@ def run(browser, redis, postgres, *, seed, chats, turns, faults, hurry=False):
         kinds, dealt = faults_of(cluster, provider, redis, postgres, chance), Counter()
         rounds = (chance.sample(sorted(kinds), len(kinds)) for _ in itertools.count())
         for kind in itertools.chain.from_iterable(rounds):
-            if (dealt.total() >= faults and sent() >= turns) or any(t.done() for t in talking):
+            # By progress and not by the clock, or on a slow machine no turn would ever finish.
+            while sent() < turns * min(1, (dealt.total() + 1) / faults) and not is_broken():
+                time.sleep(0.05)
+            if dealt.total() >= faults or is_broken():
                 break
-            time.sleep(chance.uniform(0.5, 1.5 if hurry else 4))
+            time.sleep(chance.uniform(0, 1.5))
             kinds[kind]()
             dealt[kind] += 1
         calm.set()
