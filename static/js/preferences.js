@@ -1,6 +1,9 @@
 // Choices that the server needs before it draws a page, so they live in cookies.
 export const root = document.documentElement.dataset.root;
 
+// Other apps, and other installs of this one, may share the origin and its storage.
+export const draftKey = (chat) => `glassdesk${root}:draft:${document.body.dataset.user}:${chat}`;
+
 export function remember(name, value) {
   document.cookie = `${name}=${value}; path=${root || "/"}; max-age=31536000; samesite=lax`;
 }

@@ -2,7 +2,7 @@
 import { openNeighbour } from "./chat_list.js";
 import "./clipboard.js";
 import { toast } from "./messages.js";
-import { root } from "./preferences.js";
+import { draftKey, root } from "./preferences.js";
 import { UNREACHABLE, csrfToken, explain } from "./requests.js";
 
 const askedFor = ({ detail }) => detail.requestConfig.triggeringEvent?.isTrusted;
@@ -18,6 +18,14 @@ addEventListener("click", ({ target }) => {
   for (const menu of document.querySelectorAll(".menu[open]")) {
     if (!menu.contains(target) || target.closest("[popovertarget]")) menu.open = false;
   }
+});
+
+// Whoever signs out leaves no drafts. They go last of all, since the message box saves as it leaves.
+addEventListener("submit", ({ submitter }) => {
+  if (!submitter?.matches("[data-signs-out]")) return;
+  addEventListener("pagehide", () => {
+    for (const key of Object.keys(localStorage)) if (key.startsWith(draftKey(""))) localStorage.removeItem(key);
+  }, { once: true });
 });
 
 // A tap outside the drawer or a dialog closes it, and must not also press what lies beneath.

@@ -252,6 +252,18 @@ def test_a_draft_survives_a_reload_another_chat_and_every_failed_send(page, chat
     expect(box).to_have_value("another thought")
 
 
+def test_signing_out_clears_drafts_and_leaves_other_apps_storage(page, chat):
+    page.evaluate("localStorage.setItem('draft:1:new', 'of another app')")
+    page.get_by_label("Message", exact=True).fill("half a thought")
+    page.reload()
+    assert page.evaluate("localStorage.length") == 2
+
+    page.get_by_label("Message", exact=True).fill("typed a moment ago")
+    page.locator("[formaction$='/logout']").dispatch_event("click")
+    page.wait_for_url("**/login*")
+    assert page.evaluate("Object.keys(localStorage)") == ["draft:1:new"]
+
+
 def test_enter_that_confirms_a_word_in_an_input_method_sends_nothing(page, chat):
     box = page.get_by_label("Message", exact=True)
     box.fill("東京")

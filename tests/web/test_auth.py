@@ -101,3 +101,14 @@ def test_the_secret_key_is_generated_and_private(app):
     key = Path("data/secret-key")
     assert key.read_text() == app.secret_key and len(app.secret_key) >= 48
     assert stat.S_IMODE(key.stat().st_mode) == 0o600
+
+
+def test_the_page_says_how_to_begin_until_someone_can_sign_in(visitor):
+    User.create("sample-one")
+    assert "no accounts yet" in visitor.get("/login").text
+    User.create("Carol", PASSWORD)
+    assert "no accounts yet" not in visitor.get("/login").text
+
+
+def test_signing_out_leaves_the_storage_of_other_apps_on_the_origin(client):
+    assert "Clear-Site-Data" not in client.submit("/logout").headers

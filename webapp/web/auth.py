@@ -41,7 +41,7 @@ def login_page(error: str | None = None) -> str:
     return render_template(
         "auth/login.html",
         error=error,
-        empty=not User.select().first(),
+        empty=not User.select().where(User.password_hash.is_not(None)).first(),
         sign_on=settings.oidc_issuer and settings.oidc_name,
     )
 
@@ -68,9 +68,7 @@ def logout() -> ResponseReturnValue:
     room = sign_in_room(current_user.sign_in_id)
     sign_out()
     close_sockets(room)
-    response = go_to(url_for("auth.login"))
-    response.headers["Clear-Site-Data"] = '"storage"'  # Drafts.
-    return response
+    return go_to(url_for("auth.login"))
 
 
 @bp.route("/setup/<token>", methods=["GET", "POST"])

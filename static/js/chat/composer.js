@@ -1,12 +1,12 @@
 // The message box. What is typed in it is kept until the server has said that it is stored.
-import { remember } from "../preferences.js";
+import { draftKey, remember } from "../preferences.js";
 import { randomId, request } from "../requests.js";
 import { checkReadable, chosenFiles, markRefused, removeFiles } from "./attachments.js";
 
 const form = document.getElementById("composer");
 const box = form.elements.message;
 const error = document.getElementById("send-error");
-const KEY = `draft:${document.body.dataset.user}:${form.dataset.draft}`;
+const KEY = draftKey(form.dataset.draft);
 const touch = matchMedia("(pointer: coarse)");
 
 // A send that may or may not have arrived. Sent again unchanged, it keeps its id and counts once.
