@@ -330,6 +330,24 @@ def test_a_citation_keeps_the_path_that_the_app_is_served_under(client, mock_ser
     assert "/ai/chats/1/files/1/pages/PAGE" in sent(mock_server)
 
 
+@pytest.mark.parametrize(("then", "now"), [("/ai", ""), ("", "/ai"), ("/a/b", "/c")])
+def test_a_citation_follows_the_app_to_another_path(client, then, now):
+    page, elsewhere = "/chats/1/files/1/pages/1", "https://other.test/chats/1/files/1"
+    client.start_chat(f"say [p. 1]({then}{page}) [b]({elsewhere})", files=upload(a_txt=NOTES))
+
+    shown = client.get("/chats/1", environ_overrides={"SCRIPT_NAME": now}).text
+    assert f'<a href="{now}{page}"' in shown and f'<a href="{elsewhere}"' in shown
+
+
+def test_a_shared_chat_does_not_link_to_files_that_it_withholds(client, client_for):
+    client.start_chat("say See [p. 1](/chats/1/files/1/pages/1).", files=upload(a_txt=NOTES))
+    client.submit("/chats/1/shares")
+    link = re.search(r"/shared/[\w-]+", client.get("/chats/1/shares").text)[0]
+
+    shown = client_for(None).get(link).text
+    assert "See p. 1." in shown and 'href="/chats/1/files' not in shown
+
+
 def test_nobody_but_the_owner_can_fetch_a_file(client, client_for, bob, admin):
     chat = client.start_chat("Hi", files=upload(a_txt=NOTES, b_png=image()))
     for path in "1", "1/pages/1", "2", "2/thumbnail":

@@ -1,15 +1,22 @@
 """One partial draws a turn for the page, for HTMX and for the socket."""
 
 import logging
+import re
 import time
 
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from webapp.rendering.live_markdown import LiveMarkdown
 from webapp.rendering.templates import partials
 from webapp.reports.transcript import TurnView
 
 log = logging.getLogger(__name__)
+# A link to an attached file, as the Markdown renderer writes it.
+_CITATION = re.compile(
+    r'<a href="(?:/[^"/?#]+)*?(/chats/\d+/files/\d+(?:/pages/\d+)?)"'
+    r'( target="_blank" rel="noopener noreferrer">)(.*?)</a>',
+    re.DOTALL,
+)
 
 
 def render_turn(turn: TurnView, root: str, *, read_only: bool = False) -> Markup:
@@ -39,4 +46,13 @@ def _render(turn: TurnView, root: str, read_only: bool) -> Markup:
         took_ms=max(0, took.total_seconds() * 1000) if took else None,
         clock=time.time(),
     )
-    return Markup(html)
+    return Markup(_with_citations(html, root, read_only))
+
+
+def _with_citations(html: str, root: str, read_only: bool) -> str:
+    """A reply's text has the path that the app had then. Only a file's owner can open it."""
+
+    def cite(link: re.Match[str]) -> str:
+        return link[3] if read_only else f'<a href="{escape(root)}{link[1]}"{link[2]}{link[3]}</a>'
+
+    return _CITATION.sub(cite, html) if "/files/" in html else html
