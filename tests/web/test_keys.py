@@ -4,7 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from webapp.cli import main
-from webapp.storage import ApiKey, AuditEntry
+from webapp.storage import ApiKey, AuditEntry, accounts
 from webapp.storage.api_keys import create_key
 
 
@@ -64,3 +64,15 @@ def test_the_command_prints_only_the_key_and_can_revoke_it(client, bob):
     assert keys("revoke", "alice", number).exit_code == 0
     assert status_with(client, printed.strip()) == 401
     assert [e.action for e in AuditEntry.select()] == ["Created an API key", "Revoked an API key"]
+
+
+@pytest.mark.parametrize("by_link", [True, False])
+def test_a_password_reset_revokes_that_persons_keys(client_for, alice, bob, admin, by_link):
+    visitor, hers, his = client_for(None), create_key(alice, "Hers"), create_key(bob, "His")
+    if by_link:
+        visitor.submit(f"/reset/{accounts.make_reset_link(admin, alice)}", password="long enough")
+    else:
+        command = ["users", "reset-password", "alice", "--password-stdin"]
+        CliRunner().invoke(main, command, input="long enough")
+
+    assert (status_with(visitor, hers), status_with(visitor, his)) == (401, 200)

@@ -9,6 +9,7 @@ from datetime import timedelta
 import pytest
 from click.testing import CliRunner
 
+from tests.support.evals import case, set_of
 from tests.support.server import Listener
 from tests.support.web import eventually, session_cookie, settled
 from webapp.cli import main
@@ -265,3 +266,12 @@ def test_the_command_line_lists_people_and_changes_them(admin, alice):
         ("Command line", "Disabled an account", "root"),
         ("Command line", "Enabled an account", "root"),
     ]
+
+
+@pytest.mark.parametrize("command", [["ask", "assistant", "Hi"], ["eval", "Orders"]])
+def test_no_command_spends_in_a_disabled_persons_name(client, alice, admin, mock_server, command):
+    set_of(alice, case())
+    accounts.disable(admin, alice)
+    result = CliRunner().invoke(main, [*command, "--user", "alice"])
+
+    assert "alice is disabled" in result.output and mock_server.requests == []

@@ -32,6 +32,8 @@ def command(
         fields["user"] = lib.User.named(user_name)
         if fields["user"] is None:
             raise click.ClickException(f"There is no user named {user_name}.")
+        if fields["user"].disabled:
+            raise click.ClickException(f"{user_name} is disabled. Enable the account first.")
     if (agent_class := registry.find(agent, fields.get("user"))) is None:
         known = ", ".join(registry.available_to(fields.get("user")))
         if agent in registry.agents:

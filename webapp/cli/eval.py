@@ -68,6 +68,8 @@ def command(
         else:
             test_set = _stored(wanted, user)
             user = user or lib.User.find(test_set.owner_id or 0)
+        if user and user.disabled:
+            raise EvalError(f"{user.name} is disabled. Name someone else with --user.")
         candidate = _candidate(slug or test_set.agent, user).with_model(model)
         judge = qualified(judge or environment.catalog.default_name())
         _announce(test_set, candidate, judge)

@@ -81,11 +81,11 @@ def list_users() -> None:
 @click.argument("name")
 @password_option
 def reset_password(name: str, password_stdin: bool) -> None:
-    """Give someone a new password, and sign them out everywhere."""
+    """Give someone a new password, sign them out everywhere, and revoke their API keys."""
     with _changing(name) as user:
         accounts.reset_password(ACTOR, user, read_password(password_stdin))
     still = " The account is still disabled." if user.disabled else ""
-    click.echo(f"{user.name} has a new password, and is signed out everywhere.{still}")
+    click.echo(f"{user.name} has a new password, no API keys, and is signed out everywhere.{still}")
 
 
 @command.command()

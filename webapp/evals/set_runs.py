@@ -170,6 +170,8 @@ class _Trial:
             return connection.scalar(wanted) is not None
 
     def _take(self, result_id: int) -> None:
+        if not self._is_wanted():
+            self.stop.set()
         if self.stop.is_set() or self.hopeless:
             return
         result = EvalResult.find(result_id)

@@ -8,11 +8,12 @@ from sqlalchemy import Connection, select
 from sqlalchemy.exc import IntegrityError
 
 from webapp.storage.account_links import INVITATION_LASTS, RESET_LASTS, AccountLink
+from webapp.storage.api_keys import ApiKey
 from webapp.storage.audit import Actor, record
 from webapp.storage.base import record_key
 from webapp.storage.database import database
 from webapp.storage.erasure import context_models, erase_contexts, erase_runs
-from webapp.storage.evals import EvalSet
+from webapp.storage.evals import EvalResult, EvalRun, EvalSet
 from webapp.storage.memories import AgentMemory
 from webapp.storage.runs import AgentRun
 from webapp.storage.statements import update_row
@@ -66,6 +67,8 @@ def _disable(connection: Connection, user: User) -> bool:
     _shut_out(connection, user)
     at_work = AgentRun.__table__.update().filter_by(owner_id=user.id, finished_at=None)
     connection.execute(at_work.where(AgentRun.status != "waiting"), {"stop_requested": True})
+    testing = EvalRun.__table__.update().filter_by(owner_id=user.id, finished_at=None)
+    connection.execute(testing, {"stop_requested": True})
     return changed
 
 
@@ -77,10 +80,26 @@ def insert_user(connection: Connection, user: User) -> None:
         session.flush()
 
 
+def _drop_trials_of_others(connection: Connection, user: User) -> None:
+    """A replay is its starter's to read, and quotes a chat that only an admin could open."""
+    tried, own = AgentRun.__table__.alias().c, AgentRun.owner_id == user.id
+    turns = select(tried.id).where(tried.owner_id.is_distinct_from(user.id))
+    sets = select(EvalSet.id).where(EvalSet.owner_id.is_distinct_from(user.id))
+    of_sets = (EvalRun.owner_id == user.id) & EvalRun.set_id.in_(sets)
+    connection.execute(EvalRun.__table__.update().where(of_sets), {"stop_requested": True})
+    of_cases = select(EvalResult.run_id).join(EvalRun).where(of_sets)
+    of_turns = turns.where(tried.id == AgentRun.source_id).exists()
+    quoting = select(AgentRun.id).where(own, of_turns | AgentRun.id.in_(of_cases))
+    if ids := connection.scalars(quoting).all():
+        erase_runs(connection, AgentRun.id.in_(ids))
+
+
 def set_role(actor: Actor, user: User, *, admin: bool) -> None:
     def change(connection: Connection) -> None:
         if _changed(connection, user, is_admin=admin):
             record(connection, actor, "Made an admin" if admin else "Made a member", user)
+            if not admin:
+                _drop_trials_of_others(connection, user)
 
     _as_admin(actor, change, ousting=None if admin else user)
 
@@ -143,6 +162,12 @@ def _store_password(connection: Connection, user: User, hashed: str, keep: int |
     _shut_out(connection, user, keep)
 
 
+def _reset(connection: Connection, user: User, hashed: str) -> None:
+    """Whoever had the old password could have made a key with it."""
+    _store_password(connection, user, hashed, None)
+    connection.execute(ApiKey.__table__.delete().filter_by(user_id=user.id))
+
+
 def change_own_password(user: User, password: str, keep_sign_in: int) -> None:
     hashed = hash_password(password)
 
@@ -159,7 +184,7 @@ def reset_password(actor: Actor, user: User, password: str) -> None:
     hashed = hash_password(password)
 
     def change(connection: Connection) -> None:
-        _store_password(connection, user, hashed, None)
+        _reset(connection, user, hashed)
         record(connection, actor, "Reset a password", user)
 
     _as_admin(actor, change)
@@ -183,7 +208,7 @@ def use_reset_link(link: AccountLink, user: User, password: str) -> User:
 
     def change(connection: Connection) -> None:
         link.use_up(connection)
-        _store_password(connection, user, hashed, None)
+        _reset(connection, user, hashed)
         record(connection, user, "Used a password reset link", user)
 
     database().write(change)

@@ -6,12 +6,13 @@ from typing import Any
 from urllib.parse import unquote
 
 from flask import Blueprint, Response, g, render_template, request
-from sqlalchemy import or_
+from sqlalchemy import or_, select
 
 from webapp.reports.dashboard.periods import zone_named
-from webapp.storage import AuditEntry, User
+from webapp.storage import AgentRun, AuditEntry, EvalResult, EvalRun, EvalSet, User
 from webapp.storage.audit import record, record_read
 from webapp.storage.database import database
+from webapp.storage.runs import TRIALS
 from webapp.storage.users import MAX_NAME, name_key
 from webapp.web.access import me, require_admin
 from webapp.web.extensions import id_in
@@ -41,6 +42,18 @@ def audit_read(reader: User, action: str, owner_id: int | None, detail: str) -> 
     """Call it before someone's text is sent. One's own, and nobody's, is not recorded."""
     if owner_id and owner_id != reader.id:
         record_read(reader, action, User.select().where(id=owner_id).all(), detail)
+
+
+def audit_trial(reader: User, purpose: str, run_id: int | None) -> None:
+    """A replay or a judge is its starter's run, and quotes the turn or the case that it tried."""
+    if purpose not in TRIALS or (run := AgentRun.find(run_id or 0)) is None:
+        return
+    while source := run.source_id and AgentRun.find(run.source_id):
+        run = source
+    sets = select(EvalSet.owner_id).join(EvalRun).join(EvalResult).filter_by(run_id=run.id)
+    with database().read() as connection:
+        owner_id = connection.scalar(sets) or run.owner_id
+    audit_read(reader, "Read a replay", owner_id, f"run {run_id}")
 
 
 def audit_list(

@@ -9,11 +9,14 @@ from tests.support.evals import case, replay_ended, run_ended, set_of
 from tests.support.files import image, upload
 from tests.support.web import HX, SHOP, eventually, settled, write_agent
 from webapp.agentlib import AgentRun
+from webapp.agentlib.manifest import load
+from webapp.agents.publishing import Editor
 from webapp.evals.candidates import Candidate
 from webapp.evals.replays import queue_replay
 from webapp.evals.sets import Case
 from webapp.runtime import trials
-from webapp.storage import EvalCase, EvalResult, EvalRun, EvalSet
+from webapp.storage import AuditEntry, EvalCase, EvalResult, EvalRun, EvalSet, accounts
+from webapp.storage.stored_agents import StoredAgent
 
 QUESTION = 'call find_order {"number": "A1"}\nsay It has <b>shipped</b>.'
 CHECK = {"kind": "contains", "value": "shipped"}
@@ -206,3 +209,70 @@ def test_an_admins_run_of_a_set_is_not_shown_to_its_owner(client, client_for, al
     assert "/results/" in client_for(admin).get(grid).text
     assert "/results/" not in client.get(grid).text
     assert client.get(f"{grid}/results/{EvalResult.select().last().id}").status_code == 404
+
+
+def test_a_judged_runs_trace_lists_both_its_runs(client, alice):
+    client.submit(f"/sets/{set_of(alice, case({'rubric': 'Kind'})).id}/run", version="current")
+    run_ended()
+    trace_id = AgentRun.select().last().trace_id
+    (link,) = re.findall(r'href="(/traces\?trace=[^"]+)"', client.get(f"/traces/{trace_id}").text)
+
+    assert client.get(html.unescape(link)).text.count("data-trace=") == 2
+
+
+def test_reading_a_trial_is_a_read_of_the_person_whom_it_quotes(client_for, turn, admin, bob):
+    reader = client_for(admin)
+    reader.submit(f"/turns/{turn.id}/replay")
+    of_turn = replay_ended()
+    reader.submit(f"/sets/{set_of(bob, case()).id}/run", version="current")
+    run_ended()
+    for run in (of_turn, replay_ended()):
+        assert reader.get(f"/traces/{run.trace_id}").status_code == 200
+
+    assert [(entry.action, entry.person) for entry in AuditEntry.select().where(kind="read")] == [
+        ("Read a trace", "alice"),
+        ("Read a test set", "bob"),
+        ("Read a replay", "alice"),
+        ("Read a replay", "bob"),
+    ]
+
+
+def test_a_grid_fetched_alone_is_audited_too(client_for, alice, admin):
+    client_for(admin).get(f"/sets/{set_of(alice, case()).id}", headers=HX)
+    assert AuditEntry.select().last().action == "Read a test set"
+
+
+def test_disabling_someone_stops_their_test_run(client, alice, admin, mock_server):
+    test_set = set_of(alice, *[case(question="hold here")] * 12)
+    client.submit(f"/sets/{test_set.id}/run", version="current")
+    eventually(lambda: len(mock_server.requests) == 4)
+    accounts.disable(admin, alice)
+
+    assert (run_ended().status, len(mock_server.requests)) == ("cancelled", 4)
+
+
+def test_an_unpublished_agent_is_closed_to_replays(app, client, client_for, admin, tmp_path):
+    (file := tmp_path / "legal.agent.md").write_text("---\nname: legal\n---\nYou advise.")
+    editor = Editor(app.extensions["runtime"].registry, admin)
+    editor.publish(agent := StoredAgent.find(editor.create(load(file), None)))
+    url = f"/turns/{settled(client.start_chat('Hi', agent='legal')).id}/replay"
+    assert client.get(url).status_code == 200
+    editor.withdraw(agent.reload())
+
+    assert "not open to you" in text_of(client.submit(url), 422)
+    assert client_for(admin).get(url).status_code == 200
+
+
+def test_a_former_admin_keeps_no_replay_of_someone_elses_words(client_for, turn, admin, alice, bob):
+    accounts.set_role(admin, bob, admin=True)
+    his = client_for(bob)
+    for replayed in (turn, settled(his.start_chat("Mine"))):
+        his.submit(f"/turns/{replayed.id}/replay")
+        replay_ended()
+    for owner, question in ((alice, "Hers"), (bob, "Mine")):
+        his.submit(f"/sets/{set_of(owner, case(question=question)).id}/run", version="current")
+        run_ended()
+    accounts.set_role(admin, bob, admin=False)
+
+    assert [run.input_prompt for run in AgentRun.select().where(owner_id=bob.id)] == ["Mine"] * 3
+    assert turn.reload().status == "complete"

@@ -132,7 +132,8 @@ def of_turns(filters: Filters) -> Conditions:
         (runs.rating, filters.rating),
     )
     found += of_purpose(filters)
-    found.append(not_a_trial(runs.id))
+    if not filters.trace:  # A trace's page counts all its runs, and links to them.
+        found.append(not_a_trial(runs.id))
     if filters.agent is None:
         found.append(unindexed(runs.turn_id).is_(None))
     if filters.statuses:

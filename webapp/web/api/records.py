@@ -19,7 +19,7 @@ from webapp.storage.columns import MAX_ID
 from webapp.web.api import shapes
 from webapp.web.api.errors import ApiError, unsupported
 from webapp.web.api.gate import bp, keyed
-from webapp.web.audit import audit_list, audit_read
+from webapp.web.audit import audit_list, audit_read, audit_trial
 
 MAX_PAGE_ROWS = 500
 FILTERS = ("range", "from", "to", "tz", "user", "agent", "model", "status", "q")
@@ -133,6 +133,7 @@ def generation(user: User, generation_id: int) -> Response:
     if (found := read_generation(user, generation_id)) is None:
         raise _missing("generation")
     audit_read(user, "Read a generation", found.entry.owner_id, f"generation {generation_id}")
+    audit_trial(user, found.entry.purpose, found.entry.run_id)
     return _json(shapes.GenerationDetail, found)
 
 
@@ -143,4 +144,5 @@ def trace(user: User, trace_id: str) -> Response:
         raise _missing("trace")
     for turn in found.turns:
         audit_read(user, "Read a trace", turn.run.owner_id, f"run {turn.run.id}")
+        audit_trial(user, turn.run.purpose, turn.run.id)
     return _json(shapes.TraceDetail, found)

@@ -10,6 +10,7 @@ from webapp.reports.dashboard.generations import read_generation
 from webapp.reports.dashboard.traces import MAX_STEPS, read_trace
 from webapp.reports.transcript import AnyRow, TurnView, read_turn
 from webapp.web.access import me
+from webapp.web.audit import audit_trial
 from webapp.web.dashboard.charts import round_steps
 from webapp.web.dashboard.page import Here, bp, opening
 from webapp.web.extensions import id_in, is_htmx
@@ -30,6 +31,7 @@ def trace(trace_id: str) -> str:
     found = read_trace(me(), trace_id, id_in("run")) or abort(404)
     for turn in found.turns:
         opening(turn.run.owner_id, "run", turn.run.id)
+        audit_trial(me(), turn.run.purpose, turn.run.id)
     return Here().render(
         "_trace" if is_htmx() else "trace",
         trace=found,
@@ -52,6 +54,7 @@ def context(context_id: int) -> str:
 def generation(ledger_id: int) -> str:
     found = read_generation(me(), ledger_id) or abort(404)
     opening(found.entry.owner_id, "generation", ledger_id)
+    audit_trial(me(), found.entry.purpose, found.entry.run_id)
     raw = None
     if found.record and request.args.get("view") == "json":
         raw = request_as_sent(found.record, file_names_only=found.entry.owner_id != me().id)

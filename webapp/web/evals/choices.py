@@ -32,8 +32,11 @@ class Choices:
     @classmethod
     def of(cls, slug: str, original: Candidate | None = None) -> "Choices":
         choices = cls(slug.removesuffix(DRAFT), original)
-        closed = choices.current is None and choices.slug in runtime().registry.agents
-        if closed or (slug.endswith(DRAFT) and not me().is_admin):
+        # One that is unpublished, or does not load, is no more open than it is in a chat.
+        closed = (
+            choices.current is None and choices.slug in runtime().registry.stored.current().rows
+        )
+        if (closed or slug.endswith(DRAFT)) and not me().is_admin:
             raise EvalError(f"The {choices.slug} agent is not open to you. An admin can add you.")
         return choices
 

@@ -64,7 +64,7 @@ def upload() -> ResponseReturnValue:
 
 @bp.get("/<int:set_id>")
 def show(set_id: int) -> str:
-    test_set = set_or_404(set_id, reading=not is_htmx())
+    test_set = set_or_404(set_id, reading=True)
     grid = read_grid(test_set.id, me(), request.args.get("against"))
     template = "evals/_grid.html" if is_htmx() else "evals/set.html"
     return render_template(template, test_set=test_set, grid=grid)
@@ -94,7 +94,8 @@ def export(set_id: int) -> Response:
 @bp.route("/<int:set_id>/run", methods=["GET", "POST"])
 def run(set_id: int) -> ResponseReturnValue:
     """A GET shows the estimate, and a POST with the same fields starts the run."""
-    test_set, given = set_or_404(set_id), request.values
+    # Whoever runs a set gets its conversations in traces of their own.
+    test_set, given = set_or_404(set_id, reading=request.method == "POST"), request.values
     choices, cases = Choices.of(test_set.agent), [case for _, case in cases_in(set_id)]
     versions = choices.versions()
     version = given.get("version") or next(iter(versions), "current")
