@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-postgres test-slow lint browser
+.PHONY: run test test-postgres test-slow lint bench browser
 
 run: .venv/.app
 	$(BIN)/glassdesk serve $(ARGS)
@@ -12,7 +12,7 @@ test: browser
 test-postgres: browser
 	$(BIN)/pytest -n 2 --database=postgres $(ARGS)
 
-test-slow: .venv/.dev
+test-slow: browser
 	$(BIN)/pytest -m slow $(ARGS)
 
 lint: .venv/.dev
@@ -20,6 +20,9 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: browser
+	$(BIN)/python -m benchmarks $(ARGS)
 
 browser: .venv/.dev
 	$(BIN)/python tests/support/chromium.py

@@ -2,31 +2,31 @@
 
 A time runs from asking for the page to the end of the first frame that shows its data, by the
 page's own clock. Each is the median of several loads, after one that fills the browser's cache.
+
+python -m benchmarks.dashboard GENERATIONS times more of our pages, and an export, with no peer.
 """
 
-import argparse
-import os
-import shutil
 import sqlite3
 import statistics
 import subprocess
-import tempfile
+import sys
 import time
 import urllib.request
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from urllib.parse import quote
 
-import phoenix_rig
-import psutil
-import rig
-from adapter import PASSWORD
-from playwright.sync_api import Browser, Page, sync_playwright
+from playwright.sync_api import Browser, Page
+
+from benchmarks import phoenix_rig, rig
+from benchmarks.adapter import PASSWORD
+from benchmarks.table import Row
 
 ADMIN = "bench-admin"
+LOADS = 7
 WORD = "Kathmandu"  # In about one sample turn in thirty.
 HELPERS = """
 const all = (selector) => [...document.querySelectorAll(selector)];
@@ -88,12 +88,12 @@ def phoenix_visits(project: str) -> dict[str, Visit]:
     }
 
 
-def timed(page: Page, visit: Visit, loads: int) -> float:
+def timed(page: Page, visit: Visit) -> float:
     """Milliseconds, in a tab of the same browser profile as `page`."""
     tab, watch, times = page.context.new_page(), HELPERS + WATCH % visit.shown, []
     if not visit.click:
         tab.add_init_script(watch)
-    for _ in range(loads + 1):
+    for _ in range(LOADS + 1):
         tab.goto("about:blank")
         tab.goto(visit.url, wait_until="commit")
         began = 0.0
@@ -113,7 +113,7 @@ def timed(page: Page, visit: Visit, loads: int) -> float:
 @contextmanager
 def glassdesk(data: Path, generations: int) -> Iterator[rig.Running]:
     """No model is called, so the provider's address is the server's own."""
-    port = rig._port()
+    port = rig.free_port()
     env = rig.glassdesk_environment(data, f"http://127.0.0.1:{port}/v1")
     if not (data / "glassdesk.db").exists():
         fill = [rig.GLASSDESK, "sample-data", "--generations", str(generations)]
@@ -121,7 +121,7 @@ def glassdesk(data: Path, generations: int) -> Iterator[rig.Running]:
     if not ask(data, f"SELECT count(*) FROM users WHERE name = '{ADMIN}'"):
         add = [rig.GLASSDESK, "users", "add", ADMIN, "--admin", "--password-stdin"]
         subprocess.run(add, input=PASSWORD.encode(), env=env, cwd=data, check=True)
-    with rig._serving([rig.GLASSDESK, "serve", "--port", port], port, "/login", data, env) as up:
+    with rig.serving([rig.GLASSDESK, "serve", "--port", port], port, "/login", data, env) as up:
         yield up
 
 
@@ -145,56 +145,48 @@ def signed_in(browser: Browser, url: str) -> Page:
 
 def export(page: Page, server: rig.Running) -> str:
     """Reads every generation as CSV, watching the memory of the server's processes."""
-    family = [parent := psutil.Process(server.pid), *parent.children(recursive=True)]
     cookie = "; ".join(f"{c['name']}={c['value']}" for c in page.context.cookies(server.url))
     asked = urllib.request.Request(f"{server.url}/generations.csv", headers={"Cookie": cookie})
-    sizes, rows, began = [sum(p.memory_info().rss for p in family)], -1, time.monotonic()
+    sizes, rows, began = [server.memory_mib()], -1, time.monotonic()
     with urllib.request.urlopen(asked) as response:
         while chunk := response.read(2**20):
             rows += chunk.count(b"\n")
-            sizes.append(sum(p.memory_info().rss for p in family))
-    grown, seconds = (max(sizes) - sizes[0]) / 2**20, time.monotonic() - began
+            sizes.append(server.memory_mib())
+    grown, seconds = max(sizes) - sizes[0], time.monotonic() - began
     return f"Exported {rows:,} rows in {seconds:.1f} s. The server grew by {grown:.0f} MB."
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--generations", type=int, default=100_000)
-    parser.add_argument("--only-glassdesk", action="store_true", help="with more of its pages")
-    parser.add_argument("--data", type=Path, help="keep the sample data here, and use it again")
-    parser.add_argument("--loads", type=int, default=5)
-    options = parser.parse_args()
-    with ExitStack() as stack:
-        data = (options.data or Path(stack.enter_context(tempfile.TemporaryDirectory()))).resolve()
-        data.mkdir(exist_ok=True)
-        ours = stack.enter_context(glassdesk(data, options.generations))
+@contextmanager
+def filled(generations: int) -> Iterator[tuple[rig.Running, dict[str, Visit]]]:
+    """The sample is kept beside the peers, since Phoenix takes many minutes to store its copy."""
+    (data := rig.PEERS / f"sample-{generations}").mkdir(parents=True, exist_ok=True)
+    with glassdesk(data, generations) as ours:
         busy = "SELECT trace_id FROM agent_runs WHERE generation_count > 2 ORDER BY id DESC"
-        trace_id = str(ask(data, busy))
-        visits, theirs = glassdesk_visits(ours.url, trace_id), {}
-        if options.only_glassdesk:
-            visits |= {path: Visit(ours.url + path, drawn("#report .card")) for path in OTHER_PAGES}
-        else:
-            phoenix = stack.enter_context(phoenix_rig.serving(data / "phoenix"))
-            project = phoenix_rig.fill(phoenix, data / "glassdesk.db")
-            theirs = phoenix_visits(phoenix.url + project)
-        browser = stack.enter_context(sync_playwright()).chromium.launch(
-            executable_path=os.environ.get("CHROMIUM") or shutil.which("chromium"),
-            args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
-        )
-        page = signed_in(browser, ours.url)
-        print(f"{ask(data, 'SELECT count(*) FROM ledger'):,} generations, in milliseconds")
-        print(f"{'':44}{'Glassdesk':>10}" + (f"{'Phoenix':>10}{'Ratio':>8}" if theirs else ""))
-        measured: dict[Visit, float] = {}
+        yield ours, glassdesk_visits(ours.url, str(ask(data, busy)))
+
+
+def rows() -> Iterator[Row]:
+    with (
+        filled(100_000) as (ours, visits),
+        phoenix_rig.serving(ours.data / "phoenix") as phoenix,
+        rig.chromium() as browser,
+    ):
+        project = phoenix_rig.fill(phoenix, ours.data / "glassdesk.db")
+        theirs, page = phoenix_visits(phoenix.url + project), signed_in(browser, ours.url)
+        measured = {visit: timed(page, visit) for visit in dict.fromkeys(theirs.values())}
         for name, visit in visits.items():
-            line = f"{name:44}{(own := timed(page, visit, options.loads)):10,.0f}"
-            if theirs:
-                if theirs[name] not in measured:
-                    measured[theirs[name]] = timed(page, theirs[name], options.loads)
-                other = measured[theirs[name]]
-                line += f"{other:10,.0f}{other / own:8.1f}"
-            print(line, flush=True)
+            peer = {"Phoenix": measured[theirs[name]]}
+            yield Row(f"{name}, at 100,000 generations, ms", timed(page, visit), peer, "1/10")
+
+
+def main(generations: int) -> None:
+    with filled(generations) as (ours, visits), rig.chromium() as browser:
+        visits |= {path: Visit(ours.url + path, drawn("#report .card")) for path in OTHER_PAGES}
+        page = signed_in(browser, ours.url)
+        for name, visit in visits.items():
+            print(f"{name:44}{timed(page, visit):8,.0f} ms", flush=True)
         print(export(page, ours))
 
 
 if __name__ == "__main__":
-    main()
+    main(int(sys.argv[1]))

@@ -1,20 +1,24 @@
-"""The chat page in a real browser: its first load beside Chainlit's, and a very long chat."""
+"""Start-up, idle memory, the first load of the chat page, and a very long chat."""
 
-import os
-import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from functools import partial
+from pathlib import Path
 from typing import Any
 
-import rig
-from adapter import PASSWORD
-from playwright.sync_api import Browser, Page, sync_playwright
+from playwright.sync_api import Browser, Page
+
+from benchmarks import phoenix_rig, rig
+from benchmarks.adapter import PASSWORD
+from benchmarks.table import Row
 
 LOADS = 7
-READY = {"glassdesk": "#composer[data-ready]", "chainlit": "#chat-input:not([disabled])"}
+READY = {"Glassdesk": "#composer[data-ready]", "Chainlit": "#chat-input:not([disabled])"}
 LONG_TASKS = """window.longest = 0; new PerformanceObserver((list) => list.getEntries().forEach(
     (task) => longest = Math.max(longest, task.duration))).observe({type: "longtask"})"""
 PARAGRAPH = (
@@ -25,13 +29,13 @@ SECTION = (
 )
 
 
-def signed_in(browser: Browser, name: str, url: str) -> Any:
+def signed_in(browser: Browser, server: rig.Running) -> Any:
     page = browser.new_page()
-    page.goto(f"{url}/login")
+    page.goto(f"{server.url}/login")
     page.locator("input:not([type=password], [type=hidden])").first.fill("user0")
     page.locator("input[type=password]").fill(PASSWORD)
     page.keyboard.press("Enter")
-    page.wait_for_selector(READY[name])
+    page.wait_for_selector(READY[server.name])
     state = page.context.storage_state()
     page.close()
     return state
@@ -48,15 +52,15 @@ def ready_after(page: Page, url: str, selector: str) -> float:
     return float(page.wait_for_function("() => window.ready").json_value())
 
 
-def first_load(browser: Browser, name: str, url: str) -> tuple[float, float]:
+def first_load(browser: Browser, server: rig.Running) -> tuple[float, float]:
     """Median bytes on the wire and time until typing, each time with an empty cache."""
-    state, sizes, times = signed_in(browser, name, url), [], []
+    state, sizes, times = signed_in(browser, server), [], []
     for _ in range(LOADS):
         page, received = browser.new_page(storage_state=state), list[Any]()
         network = page.context.new_cdp_session(page)
         network.on("Network.loadingFinished", received.append)
         network.send("Network.enable")
-        times.append(ready_after(page, url, READY[name]))
+        times.append(ready_after(page, server.url, READY[server.name]))
         page.wait_for_timeout(500)
         sizes.append(sum(event["encodedDataLength"] for event in received))
         page.close()
@@ -64,8 +68,9 @@ def first_load(browser: Browser, name: str, url: str) -> tuple[float, float]:
 
 
 def add_chat(server: rig.Running, messages: int) -> int:
-    command = [sys.executable, __file__, str(messages)]
+    command = [sys.executable, "-m", __name__, str(messages)]
     env = rig.glassdesk_environment(server.data, "http://127.0.0.1/unused")
+    env["PYTHONPATH"] = str(rig.HERE.parent)
     return int(subprocess.check_output(command, env=env, cwd=server.data))
 
 
@@ -86,16 +91,18 @@ def median_of(measure: Callable[[], float]) -> float:
     return statistics.median(measure() for _ in range(LOADS))
 
 
-def long_chats(browser: Browser, server: rig.Running) -> None:
-    context = browser.new_context(storage_state=signed_in(browser, "glassdesk", server.url))
+def long_chats(browser: Browser, server: rig.Running) -> Iterator[Row]:
+    context = browser.new_context(storage_state=signed_in(browser, server))
+    opens = {}
     for messages in (10, 1000):
         url = f"{server.url}/chats/{add_chat(server, messages)}"
 
         def opening(url: str = url) -> float:
             with context.new_page() as page:
-                return ready_after(page, url, READY["glassdesk"])
+                return ready_after(page, url, READY[server.name])
 
-        print(f"A chat of {messages:,} messages opens in {median_of(opening):.0f} ms.")
+        opens[messages] = median_of(opening)
+    yield Row("A chat of 1,000 messages opens, ms", opens[1000], {"Ours with 10,": opens[10]}, "2")
 
     page = context.new_page()
     page.goto(url)
@@ -103,34 +110,46 @@ def long_chats(browser: Browser, server: rig.Running) -> None:
     page.fill("#message", "pace 1 400\nsay " + f"{reply}THE END".replace("\n", "\\n"))
     page.wait_for_timeout(500)
     page.evaluate(LONG_TASKS)
-    began = time.monotonic()
     page.keyboard.press("Enter")
     page.wait_for_selector(".working")
     page.wait_for_selector(".working", state="detached", timeout=60_000)
-    late = time.monotonic() - began - len(reply.split()) / 400
     page.wait_for_timeout(500)
     longest = page.evaluate("window.longest")
-    print(
-        f"A 5,000-word reply streamed into it was whole {late:.2f} s after its last word was due."
-    )
-    print(f"The longest main-thread task: {f'{longest:.0f} ms' if longest else 'under 50 ms'}.")
+    work = "Longest main-thread task as 5,000 words stream into it, ms"
+    yield Row(work, longest or "under 50", goal="under 50", met=not longest)
 
 
-def main() -> None:
-    with sync_playwright() as playwright, rig.provider() as url:
-        browser = playwright.chromium.launch(
-            executable_path=os.environ.get("CHROMIUM") or shutil.which("chromium"),
-            # Chainlit's page asks other hosts for fonts. They are left out, in its favour.
-            args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
-        )
-        print("| Server | Start, s | First page, kB | Until typing, ms |\n|---|--:|--:|--:|")
-        for name in ("chainlit", "glassdesk"):
-            with rig.glassdesk(url, 1) if name == "glassdesk" else rig.peer(name, url) as server:
-                size, ready = first_load(browser, name, server.url)
-                print(f"| {name} | {server.start_seconds:.2f} | {size / 1000:.0f} | {ready:.0f} |")
-                if name == "glassdesk":
-                    long_chats(browser, server)
+def started(serve: Callable[[], AbstractContextManager[rig.Running]]) -> float:
+    """Median seconds from the command to its first page. Each start has an empty database."""
+
+    def once() -> float:
+        with serve() as server:
+            return server.start_seconds
+
+    return median_of(once)
+
+
+def idle_memory(server: rig.Running) -> float:
+    time.sleep(15)  # Whatever loads in the background, such as our prices, has loaded by then.
+    return server.memory_mib()
+
+
+def rows() -> Iterator[Row]:
+    with rig.provider() as url, rig.chromium() as browser:
+        ours, theirs = partial(rig.glassdesk, url, 1), partial(rig.peer, "Chainlit", url)
+        yield Row("Start to first page, s", started(ours), {"Chainlit": started(theirs)}, "1/2")
+        with tempfile.TemporaryDirectory() as data, phoenix_rig.serving(Path(data)) as phoenix:
+            pair = idle_memory(phoenix)
+        with theirs() as server:
+            pair += idle_memory(server)
+            their_size, their_time = first_load(browser, server)
+        with ours() as server:
+            yield Row("Idle memory, MiB", idle_memory(server), {"Chainlit + Phoenix": pair}, "1/3")
+            size, ready = first_load(browser, server)
+            yield Row("First page, kB", size / 1000, {"Chainlit": their_size / 1000}, "1/10")
+            yield Row("Until it takes typing, ms", ready, {"Chainlit": their_time}, "1/2")
+            yield from long_chats(browser, server)
 
 
 if __name__ == "__main__":
-    write_chat(int(sys.argv[1])) if sys.argv[1:] else main()
+    write_chat(int(sys.argv[1]))

@@ -3,7 +3,6 @@
 import json
 import os
 import sqlite3
-import subprocess
 import sys
 import time
 import urllib.request
@@ -14,10 +13,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import rig
+from benchmarks import rig
 
-# It imports a name that OpenTelemetry 1.46 no longer has.
-PACKAGES = ["arize-phoenix==20.26.1", "opentelemetry-sdk<1.46"]
 # Its gRPC collector listens on every interface whatever the settings say, so it is left off.
 LAUNCH = """
 from phoenix.server import grpc_server, main
@@ -41,16 +38,13 @@ FROM ledger AS l JOIN agent_runs AS r ON r.id = l.turn_id ORDER BY l.id
 
 @contextmanager
 def serving(data: Path) -> Iterator[rig.Running]:
-    venv = rig.PEERS / "phoenix"
-    if not (venv / "bin/phoenix").exists():
-        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-        subprocess.run([venv / "bin/pip", "install", "-q", *PACKAGES], check=True)
+    venv = rig.peer_environment("phoenix")
     data.mkdir(exist_ok=True)
-    port = rig._port()
+    port = rig.free_port()
     env = {"PATH": os.environ["PATH"], "HOME": str(data), **SETTINGS}
     env |= {"PHOENIX_WORKING_DIR": str(data), "PHOENIX_PORT": str(port)}
     command: list[object] = [venv / "bin/python", "-c", LAUNCH, "serve"]
-    with rig._serving(command, port, "/healthz", data, env) as running:
+    with rig.serving(command, port, "/healthz", data, env) as running:
         yield running
 
 

@@ -18,7 +18,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from adapter import PASSWORD
+import psutil
+from playwright.sync_api import Browser, sync_playwright
+
+from benchmarks.adapter import PASSWORD
+from tests.support.chromium import FLAGS, system_chromium
 
 HERE = Path(__file__).resolve().parent
 HARNESS = Path(os.environ.get("BENCH_HARNESS", HERE.parent.parent / "shared/bench")).resolve()
@@ -28,6 +32,8 @@ PACKAGES = {
     "chainlit": ["chainlit==2.12.0", "openai", "sqlalchemy[asyncio]", "aiosqlite"],
     "open-webui": ["open-webui==0.12.4"],
     "agents": ["openai-agents"],
+    # It imports a name that OpenTelemetry 1.46 no longer has.
+    "phoenix": ["arize-phoenix==20.26.1", "opentelemetry-sdk<1.46"],
 }
 OPEN_WEBUI_TUNED = {
     "CHAT_RESPONSE_STREAM_DELTA_CHUNK_SIZE": "7",
@@ -46,24 +52,31 @@ class Running:
     pid: int
     data: Path
     start_seconds: float  # From starting the process to its first page.
+    name: str = ""
     adapter: Path | None = None
+
+    def memory_mib(self) -> float:
+        """Resident memory, summed over its processes."""
+        family = [parent := psutil.Process(self.pid), *parent.children(recursive=True)]
+        return float(sum(process.memory_info().rss for process in family) / 2**20)
 
 
 def peer_environment(name: str) -> Path:
     venv = PEERS / name
-    if not venv.exists():
+    if not (venv / "installed").exists():
         subprocess.run([sys.executable, "-m", "venv", venv], check=True)
         subprocess.run([venv / "bin/pip", "install", "-q", *PACKAGES[name]], check=True)
+        (venv / "installed").touch()
     return venv
 
 
-def _port() -> int:
+def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return int(probe.getsockname()[1])
 
 
 @contextmanager
-def _serving(
+def serving(
     command: list[object], port: int, path: str, data: Path, env: dict[str, str] | None = None
 ) -> Iterator[Running]:
     url, began = f"http://127.0.0.1:{port}", time.monotonic()
@@ -91,16 +104,28 @@ def _serving(
 
 
 @contextmanager
+def chromium() -> Iterator[Browser]:
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path=system_chromium(),
+            # The peers' pages ask other hosts for fonts. They are left out, in the peers' favour.
+            args=[*FLAGS, "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
+        )
+
+
+@contextmanager
 def provider() -> Iterator[str]:
+    if not (HARNESS / "paced_provider.py").exists():
+        sys.exit("Set BENCH_HARNESS to the directory of the load harness.")
     command: list[object] = [
         sys.executable,
         HARNESS / "paced_provider.py",
         "--port",
-        port := _port(),
+        port := free_port(),
     ]
     with (
         tempfile.TemporaryDirectory() as data,
-        _serving(command, port, "/v1/models", Path(data)) as up,
+        serving(command, port, "/v1/models", Path(data)) as up,
     ):
         yield f"{up.url}/v1"
 
@@ -119,20 +144,21 @@ def glassdesk(provider_url: str, users: int) -> Iterator[Running]:
         subprocess.run(
             add, input=PASSWORD.encode(), env=env, cwd=data, check=True, capture_output=True
         )
-        command: list[object] = [GLASSDESK, "serve", "--port", port := _port()]
-        with _serving(command, port, "/login", data, env) as running:
-            running.adapter = HERE / "adapter.py"
+        command: list[object] = [GLASSDESK, "serve", "--port", port := free_port()]
+        with serving(command, port, "/login", data, env) as running:
+            running.name, running.adapter = "Glassdesk", HERE / "adapter.py"
             yield running
 
 
 @contextmanager
 def peer(name: str, provider_url: str) -> Iterator[Running]:
-    """`chainlit` or `open-webui`."""
-    stem, port = name.replace("-", "_"), _port()
+    """Chainlit or Open WebUI."""
+    stem, port = name.lower().replace(" ", "_"), free_port()
+    venv = peer_environment(stem.replace("_", "-"))
     with tempfile.TemporaryDirectory() as data:
         script = HARNESS / f"peers/start_{stem}.sh"
-        command: list[object] = [script, peer_environment(name), data, port, provider_url]
-        env = {**os.environ, **(OPEN_WEBUI_TUNED if name == "open-webui" else {})}
-        with _serving(command, port, "/", Path(data), env) as running:
-            running.adapter = HARNESS / f"peers/{stem}.py"
+        command: list[object] = [script, venv, data, port, provider_url]
+        env = {**os.environ, **(OPEN_WEBUI_TUNED if name == "Open WebUI" else {})}
+        with serving(command, port, "/", Path(data), env) as running:
+            running.name, running.adapter = name, HARNESS / f"peers/{stem}.py"
             yield running

@@ -7,7 +7,6 @@ The figure is the median of 40 turns.
 
 import asyncio
 import itertools
-import json
 import statistics
 import subprocess
 import sys
@@ -17,7 +16,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-import rig
+from benchmarks.table import Row
 
 QUESTION = 'call find_order {"number": "A1"}\npace 8 0\nsay It has shipped, and arrives on Monday.'
 TURNS = 40
@@ -87,26 +86,22 @@ def measure(turns: Iterator[Callable[[], object]]) -> float:
     return statistics.median(times[3:])
 
 
-def main() -> None:
-    print("| Earlier messages | Glassdesk, ms | OpenAI Agents SDK, ms | Ratio |\n|--:|--:|--:|--:|")
-    pythons = {
-        "glassdesk": sys.executable,
-        "agents_sdk": rig.peer_environment("agents") / "bin/python",
-    }
+def rows() -> Iterator[Row]:
+    from benchmarks import rig  # The peer's Python runs this file too, and cannot import that.
+
+    def timed(python: object, name: str, length: int) -> float:
+        with tempfile.TemporaryDirectory() as data:
+            env = rig.glassdesk_environment(Path(data), url) | {"PYTHONPATH": str(rig.HERE.parent)}
+            command = [str(python), "-m", __name__, name, str(length)]
+            return float(subprocess.check_output(command, env=env, cwd=data))
+
+    theirs = rig.peer_environment("agents") / "bin/python"
     with rig.provider() as url:
         for length in (10, 1000):
-            medians = []
-            for name, python in pythons.items():
-                with tempfile.TemporaryDirectory() as data:
-                    env = rig.glassdesk_environment(Path(data), url)
-                    command = [str(python), __file__, name, str(length)]
-                    medians.append(json.loads(subprocess.check_output(command, env=env, cwd=data)))
-            ours, theirs = medians
-            print(f"| {length:,} | {ours:.1f} | {theirs:.1f} | {ours / theirs:.2f} |", flush=True)
+            ours = timed(sys.executable, "glassdesk", length)
+            peer = {"OpenAI Agents SDK": timed(theirs, "agents_sdk", length)}
+            yield Row(f"Library turn with a tool, after {length:,} messages, ms", ours, peer, "1/2")
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        print(measure(globals()[sys.argv[1]](int(sys.argv[2]))))
-    else:
-        main()
+    print(measure(globals()[sys.argv[1]](int(sys.argv[2]))))
