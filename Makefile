@@ -32,8 +32,10 @@ $(BIN)/python:
 
 .venv/.app: pyproject.toml package-lock.json hatch_build.py | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
+	$(BIN)/python -m compileall -q webapp migrations
 	touch $@
 
 .venv/.dev: pyproject.toml package-lock.json hatch_build.py | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m compileall -q webapp migrations
 	touch $@ .venv/.app

@@ -100,14 +100,14 @@ def _end_worker(worker: Any) -> None:
     """A normal exit would join the threads that hold sockets, and so never come."""
     try:
         # On a thread, because Ctrl-C brings two signals and the second would cut it short.
-        if _ending.acquire(blocking=False):
-            threading.Thread(target=_clean_up, args=[worker], name="clean-up").start()
+        threading.Thread(target=_clean_up, args=[worker], name="clean-up").start()
         time.sleep(CLEAN_UP_SECONDS)
     finally:
         os._exit(0)
 
 
 def _clean_up(worker: Any) -> None:
+    _ending.acquire()  # Never released: a second signal's thread waits here for the end.
     try:
         if app := getattr(worker, "wsgi", None):
             app.extensions["runtime"].close()

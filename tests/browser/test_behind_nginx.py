@@ -7,8 +7,6 @@ from types import SimpleNamespace
 import httpx2
 import pytest
 from playwright.sync_api import expect
-from websockets import InvalidStatus
-from websockets.sync.client import connect
 
 from tests.support.exports import talk
 from tests.support.nginx import nginx
@@ -122,14 +120,12 @@ def test_the_throttle_sees_the_real_address_and_the_socket_refuses_other_origins
         scheme, _, host = origin.partition("://")
         headers = {"Cookie": welcome.headers["Set-Cookie"].partition(";")[0]}
         headers |= {"X-Forwarded-Host": host, "X-Forwarded-Proto": scheme}
-        address = f"wss://127.0.0.1:{proxy.port}/ai/socket.io/?EIO=4&transport=websocket"
-        try:
-            with connect(
-                address, ssl=proxy.trust, origin=origin, additional_headers=headers, proxy=None
-            ) as socket:
-                return socket.recv(10).startswith("0")
-        except InvalidStatus:
-            return False
+        headers |= {"Origin": origin, "Connection": "Upgrade", "Upgrade": "websocket"}
+        headers |= {"Sec-WebSocket-Version": "13", "Sec-WebSocket-Key": "A" * 22 + "=="}
+        address = f"https://127.0.0.1:{proxy.port}/ai/socket.io/?EIO=4&transport=websocket"
+        options = {"headers": headers, "verify": proxy.trust, "trust_env": False, "timeout": 30}
+        with httpx2.stream("GET", address, **options) as answer:
+            return answer.status_code == 101
 
     others = [f"https://other.test:{proxy.port}", f"http://chat.test:{proxy.port}"]
     assert list(filter(opens, [*others, "https://chat.test", proxy.origin])) == [proxy.origin]

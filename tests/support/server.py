@@ -95,9 +95,10 @@ class Listener:
     def __init__(self, url, cookie=None, origin=None):
         headers = {"Cookie": f"glassdesk={cookie}"} if cookie else {}
         address = url.replace("http", "ws", 1) + "/socket.io/?EIO=4&transport=websocket"
-        self.socket = connect(
-            address, origin=origin or url, additional_headers=headers, proxy=None, max_size=None
-        )
+        # Werkzeug's server leaves the connection open after the closing handshake.
+        options = {"proxy": None, "max_size": None, "close_timeout": 0.2}
+        opening = connect(address, origin=origin or url, additional_headers=headers, **options)
+        self.socket = opening.__enter__()
         self.events = []
         self.socket.send("40")
         while not (packet := self.socket.recv(10)).startswith("40"):
