@@ -1,8 +1,10 @@
 """Gunicorn's settings and hooks, for `glassdesk serve` and for `gunicorn.conf.py` alike."""
 
 import atexit
+import gc
 import logging
 import os
+import re
 import resource
 import sys
 import threading
@@ -14,6 +16,7 @@ from gunicorn.app.base import BaseApplication
 from gunicorn.arbiter import Arbiter
 
 from webapp.config import Settings, SettingsError, set_up_logging
+from webapp.scheduling import choose_core, keep_to_core
 
 log = logging.getLogger(__name__)
 PAGE_THREADS = 64  # Kept free of sockets and API requests, so that neither can starve pages.
@@ -21,6 +24,7 @@ DRAIN_SECONDS = 25
 CLEAN_UP_SECONDS = 4
 _requests: set[object] = set()  # Those being answered, apart from sockets.
 _ending = threading.Lock()
+_CARRIES_CHATS = re.compile(r"POST .*/chats(/\d+/turns)?|GET .*/socket\.io/")
 
 
 def gunicorn_settings(settings: Settings) -> dict[str, Any]:
@@ -46,6 +50,7 @@ def gunicorn_settings(settings: Settings) -> dict[str, Any]:
 
 
 def _request_began(worker: Any, request: Any) -> None:
+    keep_to_core(bool(_CARRIES_CHATS.fullmatch(f"{request.method} {request.path}")))
     if "/socket.io/" not in request.path:
         _requests.add(request)
 
@@ -71,6 +76,9 @@ def _worker_started(worker: Any) -> None:
     except SettingsError as error:
         log.error("%s", error)
         sys.exit(Arbiter.WORKER_BOOT_ERROR)
+    gc.freeze()  # What has been loaded stays, so no later collection need pause to look at it.
+    if not runtime.settings.redis_url:  # Several processes might choose the same one.
+        choose_core()
     # Not a daemon: with no connection open, gunicorn would exit before the turns have drained.
     threading.Thread(target=_watch, args=[worker], name="shutdown").start()
 

@@ -252,7 +252,7 @@ class MeteredCall:
         status = "cancelled" if self.stopped else "failed" if reply.error else "complete"
         ending: Json = {"status": status, "duration_ms": round(duration * 1000)}
         error = reply.error and str(reply.error)
-        generation = ending | asdict(charge.usage) | self._reasoning(ending["duration_ms"])
+        generation = ending | charge.usage.by_name() | self._reasoning(ending["duration_ms"])
         generation |= {
             "finish_reason": reply.finish_reason,
             "error": error,

@@ -30,6 +30,11 @@ from webapp.storage.statements import insert_row, update_row
 MAX_NESTING = 8
 _runs = AgentRun.__table__
 _UNFINISHED = select(_runs.c.id).filter_by(context_id=bindparam("chat"), finished_at=None)
+_CLAIM = (
+    _runs.update()
+    .where(_runs.c.id == bindparam("run"), _runs.c.status == bindparam("was"))
+    .returning(_runs.c.stop_requested)
+)
 _CHAT_IS_BUSY = "Another turn is running or waiting for approval in this chat."
 
 
@@ -151,11 +156,11 @@ def _take_up(
 ) -> None:
     journal.run_id, journal.spent = run.id, to_dollars(run.cost_nano)
     journal.streaming = Streaming(run.seq)
-    claim = _runs.update().where(_runs.c.id == run.id, _runs.c.status == status, *only_if)
+    claim = _CLAIM.where(*only_if) if only_if else _CLAIM
 
     def take(connection: Connection) -> None:
         try:
-            taken = connection.execute(claim.returning(_runs.c.stop_requested), columns).first()
+            taken = connection.execute(claim, columns | {"run": run.id, "was": status}).first()
         except IntegrityError as error:
             raise RunUnavailableError(_CHAT_IS_BUSY) from error
         if taken is None:

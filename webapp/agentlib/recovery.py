@@ -1,6 +1,5 @@
 """Ends runs that nothing is working on: their process died, or they could not start."""
 
-from dataclasses import asdict
 from datetime import datetime
 
 from sqlalchemy import Connection, select
@@ -102,7 +101,7 @@ def _settle_as_estimate(
     charge = Charge.of(usage, entry.rates, estimated=True)
     update_row(connection, LedgerEntry, entry.id, charge.columns() | {"status": "interrupted"})
     generation = generations.__table__.update().filter_by(run_id=entry.run_id, ledger_id=entry.id)
-    connection.execute(generation, {"status": "interrupted", "content": text, **asdict(usage)})
+    connection.execute(generation, {"status": "interrupted", "content": text, **usage.by_name()})
     refresh_totals(connection, entry.run_id, entry.turn_id)
 
 

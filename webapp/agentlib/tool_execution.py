@@ -12,6 +12,7 @@ from webapp.agentlib.running import RunningCall, running_call
 from webapp.agentlib.tool_schemas import Tool
 from webapp.providers.exchange import Json
 from webapp.providers.text import checksum, clean, dump_json
+from webapp.scheduling import on_any_core
 
 log = logging.getLogger(__name__)
 MAX_RESULT_CHARACTERS = 20_000_000
@@ -29,6 +30,7 @@ def failure(message: str, status: str = "error") -> Outcome:
     return Outcome(status, result, dump_json(result).decode())
 
 
+@on_any_core()
 def execute(agent: AgentBase, tool: Tool, arguments: Json, call: RunningCall) -> Outcome:
     running_call.set(call)
     try:

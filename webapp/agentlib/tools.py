@@ -60,6 +60,7 @@ class _Toolbox:
 class HasTools(AgentBase):
     tools: ClassVar[ToolList] = ToolList(None)
     _method_tools: ClassVar[list[Tool]] = []
+    _template_lists: ClassVar[list[ToolList]] = []
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -82,16 +83,15 @@ class HasTools(AgentBase):
             if inspect.isfunction(method := cls._members[name]):
                 vars(method)["__tool_marks__"] = marks_of(method).over(marks)
         cls._method_tools = [declared_tool(cls, n) for n in marked if cls._members[n] is not None]
-
-    @classmethod
-    def _template_lists(cls) -> list[ToolList]:
         members = (member for base in reversed(cls.__mro__) for member in vars(base).values())
-        return [m for m in members if isinstance(m, ToolList) and m.names is not None]
+        cls._template_lists = [
+            m for m in members if isinstance(m, ToolList) and m.names is not None
+        ]
 
     @classmethod
     def check_templates(cls) -> None:
         """Raise `DeclarationError` if a template is missing or cannot be read."""
-        for declared in cls._template_lists():
+        for declared in cls._template_lists:
             for path in find_templates(cls, declared.owner, declared.names or ()):
                 compile_template(path)
 
@@ -105,7 +105,7 @@ class HasTools(AgentBase):
         cls, box = type(self), _Toolbox()
         values = {"agent": self, **{name: getattr(self, name) for name in self.field_names()}}
         paths = [
-            p for d in cls._template_lists() for p in find_templates(cls, d.owner, d.names or ())
+            p for d in cls._template_lists for p in find_templates(cls, d.owner, d.names or ())
         ]
         for path in dict.fromkeys(paths):
             box.schemas.append(schema := render_template(path, values))

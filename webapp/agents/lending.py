@@ -70,7 +70,7 @@ def _own_tools(lender: ChatAgent) -> Iterator[Tool]:
     cls = type(lender)
     yield from cls._method_tools
     values = {"agent": lender, **{name: getattr(lender, name) for name in lender.field_names()}}
-    for declared in cls._template_lists():
+    for declared in cls._template_lists:
         for path in find_templates(cls, declared.owner, declared.names or ()):
             if (schema := render_template(path, values))["type"] == "function":
                 yield method_tool(cls, schema)

@@ -67,7 +67,7 @@ class Registry:
         """One of `available_to(user)` or, for an admin, the draft that `NAME:draft` means."""
         if slug.endswith(DRAFT) and user and user.is_admin:
             return self.stored.draft(slug.removesuffix(DRAFT))
-        return self.available_to(user).get(slug)
+        return self.in_code.get(slug) or self.available_to(user).get(slug)
 
     def load(self) -> None:
         self._stamp = self._fingerprint()

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from webapp.config import SettingsError
+from webapp.scheduling import tune_interpreter
 
 
 class _Commands(click.Group):
@@ -19,6 +20,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):
             return None
+        tune_interpreter()
         module = importlib.import_module(f"{__name__}.{cmd_name.replace('-', '_')}")
         command: click.Command = module.command
         return command

@@ -7,6 +7,8 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
+from webapp.scheduling import keep_to_core
+
 T = TypeVar("T")
 
 _loops: dict[int, asyncio.AbstractEventLoop] = {}  # By process: a fork inherits no thread.
@@ -27,5 +29,6 @@ def _loop() -> asyncio.AbstractEventLoop:
     with _starting:
         if (loop := _loops.get(os.getpid())) is None:
             loop = _loops[os.getpid()] = asyncio.new_event_loop()
+            loop.call_soon(keep_to_core)
             threading.Thread(target=loop.run_forever, name="event-loop", daemon=True).start()
         return loop

@@ -55,6 +55,9 @@ class Usage:
     def total_tokens(self) -> int:
         return self.input_tokens + self.output_tokens
 
+    def by_name(self) -> Json:
+        return {name: getattr(self, name) for name in self.__match_args__}
+
 
 @dataclass(slots=True)
 class ToolCall:

@@ -124,6 +124,7 @@ class HttpTransport:
         import httpx2
 
         HttpTransport._streams += 1
+        tick = math.inf
         try:
             response = await self._client().post(
                 path, content=body, cast_to=httpx2.Response, stream=True
@@ -132,7 +133,9 @@ class HttpTransport:
                 async for data in response.aiter_bytes():
                     line.deliver(data)
                     if time.monotonic() > line.batch_after and not _nearly_over(data):
-                        await asyncio.sleep(tick(HttpTransport._streams))
+                        # All streams wake together, which costs far less than one by one.
+                        tick = _tick(HttpTransport._streams, len(data) / tick)
+                        await asyncio.sleep(-time.monotonic() % tick)
             finally:
                 await response.aclose()
             line.deliver(Ended())
@@ -198,9 +201,11 @@ def load_sdk() -> None:
     import openai  # noqa: F401
 
 
-def tick(streams: int) -> float:
-    """Seconds between reads: one screen frame when quiet, and longer as the load rises."""
-    return min(0.1, 0.016 + 0.0014 * streams)
+def _tick(streams: int, bytes_a_second: float) -> float:
+    """Seconds between reads: a screen frame when quiet, unless words come too fast to read."""
+    if streams > 12 or bytes_a_second > 50_000:  # About 200 tokens.
+        return 5 / 60
+    return 3 / 60 if streams > 3 else 1 / 60
 
 
 def _nearly_over(data: bytes) -> bool:

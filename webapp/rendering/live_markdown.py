@@ -11,7 +11,7 @@ _FENCE = re.compile(r"( {0,3})(`{3,}+(?!.*`)|~{3,})(.*)")
 _LIST_ITEM = re.compile(
     r" {0,3}(?!([-*])(?: *\1){2,} *$)(?:[-+*]|\d{1,9}[.)])(?: {1,4}(?=\S)|\s|$)"
 )
-_WORTH_A_DIFFERENCE = 2000
+_WORTH_A_DIFFERENCE = 200
 
 
 class LiveMarkdown:

@@ -1,7 +1,6 @@
 """The serving process's background life: it starts after the fork, and ends with the process."""
 
 import logging
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -23,6 +22,7 @@ from webapp.runtime.rate_limits import RateLimits
 from webapp.runtime.retention import Sweeper
 from webapp.runtime.tasks import Tasks
 from webapp.runtime.workers import Workers
+from webapp.scheduling import tune_interpreter
 from webapp.storage import AgentRun
 from webapp.storage.columns import now
 from webapp.storage.database import database
@@ -66,8 +66,7 @@ class Runtime:
         with self._starting:
             if self._started:
                 return
-            # With the default 5 ms, a tool that computes makes every other chat stutter.
-            sys.setswitchinterval(0.001)
+            tune_interpreter()
             if self.tasks:
                 self._unlock = self._unlock or share_serving_lock(self.settings).close
             else:

@@ -13,7 +13,8 @@ from webapp.agentlib.recovery import end_run
 from webapp.agents.registry import Registry
 from webapp.agents.stored import DRAFT
 from webapp.runtime.announcer import Announcer, TurnAnnouncer
-from webapp.storage import AgentContext, AgentRun, Approval, User
+from webapp.scheduling import on_any_core
+from webapp.storage import AgentContext, AgentRun, Approval, User, statements
 from webapp.storage.database import database
 from webapp.storage.outages import is_outage
 
@@ -30,6 +31,7 @@ _UNFINISHED = (
     .order_by(AgentRun.status == "pending", AgentRun.id)
     .limit(1)
 )
+_ANY_UNFINISHED = select(AgentRun.id).filter_by(context_id=bindparam("chat"), finished_at=None)
 
 
 class MissingAgentError(TurnError):
@@ -50,8 +52,11 @@ def agent_for(registry: Registry, chat: AgentContext, user: User) -> type[ChatAg
 
 def next_turn(chat_id: int) -> tuple[AgentRun, AgentContext, User] | None:
     """The run to work on, unless one is running or is still waiting for a decision."""
-    with database().session() as session:
-        found = session.execute(_UNFINISHED, {"chat": chat_id}).first()
+    with database().read() as connection:
+        if not statements.run(connection, _ANY_UNFINISHED, {"chat": chat_id}):
+            return None  # As after most turns, and far quicker to find out.
+        with database().session(connection) as session:
+            found = session.execute(_UNFINISHED, {"chat": chat_id}).first()
     if found is None or found[0].status == "running":
         return None
     run, chat, user = found
@@ -92,6 +97,7 @@ def run_turn(
     return started
 
 
+@on_any_core()
 def _prompt(run: AgentRun, chat: AgentContext, user: User, registry: Registry) -> Prompt[Any]:
     agent = agent_for(registry, chat, user)(user=user, chat_id=chat.id, stream_id=run.stream_id)
     assert isinstance(agent.conversation, Chat)

@@ -16,6 +16,7 @@ from webapp.runtime.seats import LocalSeats, Seats, show_waiting
 from webapp.runtime.shared_seats import SharedSeats
 from webapp.runtime.titles import wants_title, write_title
 from webapp.runtime.turns import next_turn, run_turn
+from webapp.scheduling import keep_to_core
 from webapp.storage import AgentContext, AgentRun, User
 from webapp.storage.attachments import discard
 from webapp.storage.database import database
@@ -116,6 +117,7 @@ class Workers:
         self._announcer.chat_changed(chat.owner_id, chat.id, deleted=True)
 
     def _work(self, chat_id: int) -> None:
+        keep_to_core()
         worker = self._by_chat[chat_id]
         while True:
             with self._lock:

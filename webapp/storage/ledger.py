@@ -1,6 +1,6 @@
 """One narrow row per provider call. It holds no text, and outlives the chat that it paid for."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Literal
 
@@ -123,7 +123,7 @@ class Charge:
 
     def columns(self) -> Json:
         rates = self.rates
-        return asdict(self.usage) | {
+        return self.usage.by_name() | {
             "cost_nano": None if self.cost is None else to_nano(self.cost),
             "cost_source": self.source,
             "usage_estimated": self.estimated,

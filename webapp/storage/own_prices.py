@@ -50,7 +50,7 @@ def fill_in(model: str, rates: Rates) -> int:
     """Price this model's rows that have no price, and return how many. No other row changes."""
     provider, _, name = model.partition("/")
     entry = _ledger.c
-    usage = [entry[field] for field in asdict(Usage())]
+    usage = [entry[field] for field in Usage().by_name()]
     found = select(entry.id, entry.run_id, entry.turn_id, entry.usage_estimated, *usage)
     found = found.where(UNPRICED, entry.provider == provider, entry.model == name)
     filled = after = 0

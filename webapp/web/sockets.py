@@ -12,6 +12,7 @@ import orjson
 from flask import Flask, current_app
 from flask_login import current_user
 from flask_socketio import SocketIO, join_room
+from socketio.packet import Packet
 from sqlalchemy import select
 from werkzeug.exceptions import Forbidden, HTTPException, TooManyRequests
 
@@ -39,6 +40,10 @@ class _FastJson:
     @staticmethod
     def dumps(value: object, **_: object) -> str:
         return dump_json(value).decode()
+
+
+class _TextPacket(Packet):  # type: ignore[misc]
+    uses_binary_events = False  # Or each event is searched for bytes.
 
 
 def sign_in_room(sign_in_id: int) -> str:
@@ -77,6 +82,7 @@ def serve_sockets(app: Flask, settings: Settings, shared: SharedRedis | None) ->
         async_mode="threading",
         transports=["websocket"],
         json=_FastJson,
+        serializer=_TextPacket,
         max_http_buffer_size=16_384,
         async_handlers=False,
     )
@@ -146,6 +152,8 @@ class _Gate:
             user_id = self._admit(environ)
         except HTTPException as refusal:
             return refusal(environ, start_response)
+        # Events are small, and compressing them takes a third of a megabyte for each socket.
+        environ.pop("HTTP_SEC_WEBSOCKET_EXTENSIONS", None)
         try:
             return self._inner(environ, start_response)  # Returns when the socket closes.
         finally:

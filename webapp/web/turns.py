@@ -36,11 +36,14 @@ def _with_uploads(sending: Sending) -> Sending:
     return replace(sending, uploads=uploads(), root=request.script_root)
 
 
-def begin(accepted: Accepted) -> None:
+def begin(accepted: Accepted, *, new_chat: bool = False) -> None:
     """Show the question in every tab, and then have it answered."""
     service = runtime()
     service.announcer.root = request.script_root
-    if accepted.is_new:
+    if accepted.is_new and new_chat:  # No page shows it yet, so it need not be drawn.
+        state = {"chat_id": accepted.chat_id, "turn_id": accepted.run_id}
+        service.announcer.send(me().id, "turn_state", state | {"seq": 0, "status": "pending"})
+    elif accepted.is_new:
         service.announcer.turn(accepted.run_id)
     service.workers.wake(accepted.chat_id)
 
@@ -57,7 +60,7 @@ def create_chat() -> ResponseReturnValue:
         known = ", ".join(registry.available_to(me()))
         raise Refused(f"There is no such agent. The agents are: {known}.")
     sending = Sending(me(), agent, form.get("client_id", ""), checked_model(form.get("model")))
-    begin(accepted := _with_uploads(sending).new_chat(form.get("message", "")))
+    begin(accepted := _with_uploads(sending).new_chat(form.get("message", "")), new_chat=True)
     return go_to(url_for("chats.show", chat_id=accepted.chat_id))
 
 

@@ -1,0 +1,52 @@
+"""How the threads of a serving process share the CPU.
+
+Python runs one thread at a time. When chats' threads are spread over cores, every short system
+call hands the interpreter to another core, whose caches are cold, and that doubles the cost of a
+chat. Kept on one core, and not preempting each other, each finishes its few steps undisturbed.
+
+Threads and programs inherit a thread's place. Whatever may use more cores, such as a tool, a report
+or the embedded model, must therefore start from a thread that has been let go.
+"""
+
+import gc
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+_home: set[int] = set()
+_all: set[int] = set()
+
+
+def tune_interpreter() -> None:
+    sys.setswitchinterval(0.001)  # At 5 ms, a tool that computes makes every other chat stutter.
+    gc.set_threshold(20_000)  # At 700, a fifth of the start-up goes to looking for garbage.
+
+
+def choose_core() -> None:
+    """Take the one that Linux has put us on. Until this is called, the rest does nothing."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            if os.sched_getscheduler(0) == os.SCHED_OTHER:  # Or an admin has chosen otherwise.
+                status = Path("/proc/thread-self/stat").read_text().rpartition(")")[2].split()
+                _all.update(os.sched_getaffinity(0))
+                _home.update({int(status[36])} & _all)
+
+
+def keep_to_core(keep: bool = True) -> None:
+    """For the calling thread. `False` lets it go."""
+    if sys.platform == "linux" and _home:
+        with suppress(OSError):  # A container's cores can be taken away.
+            os.sched_setscheduler(0, os.SCHED_BATCH if keep else os.SCHED_OTHER, os.sched_param(0))
+            os.sched_setaffinity(0, _home if keep else _all)
+
+
+@contextmanager
+def on_any_core() -> Iterator[None]:
+    was_kept = sys.platform == "linux" and _home and os.sched_getscheduler(0) == os.SCHED_BATCH
+    keep_to_core(False)
+    try:
+        yield
+    finally:
+        keep_to_core(bool(was_kept))
