@@ -137,9 +137,12 @@ def glassdesk_environment(data: Path, provider_url: str) -> dict[str, str]:
 
 
 @contextmanager
-def glassdesk(provider_url: str, users: int) -> Iterator[Running]:
+def glassdesk(provider_url: str, users: int, agents: str = "") -> Iterator[Running]:
     with tempfile.TemporaryDirectory() as directory:
         env = glassdesk_environment(data := Path(directory), provider_url)
+        if agents:
+            (data / "agents").mkdir()
+            (data / "agents/ours.py").write_text(agents)
         add = [GLASSDESK, "users", "add", "--password-stdin", *(f"user{n}" for n in range(users))]
         subprocess.run(
             add, input=PASSWORD.encode(), env=env, cwd=data, check=True, capture_output=True

@@ -3,6 +3,7 @@ import re
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.support.chats import make_chat
 from tests.support.web import HX, eventually, settled
 from webapp.agentlib import AgentMessage
 from webapp.reports.transcript import read_page
@@ -68,6 +69,12 @@ def test_a_fork_copies_the_branch_and_none_of_its_cost(client, mock_server):
     roles = [m["role"] for m in mock_server.requests[-1]["messages"][1:]]
     assert roles == ["user", "assistant", "tool", "assistant", "user"]
     assert press(client, fork, 0, "regenerate").status_code == 303
+
+
+def test_a_long_fork_is_whole_and_in_order(client, alice):
+    chat = make_chat(alice, *map(str, range(450))).id
+    fork = int(press(client, chat, -1, "fork").location.rpartition("/")[2])
+    assert shown(fork) == [(str(n), str(n + 1)) for n in range(0, 450, 2)]
 
 
 def test_branches_wait_for_a_running_reply(client, mock_server):

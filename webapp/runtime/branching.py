@@ -1,5 +1,7 @@
 """Moves between a chat's branches, and copies one into a chat of its own."""
 
+from functools import partial
+
 from sqlalchemy import Connection, select
 
 from webapp.reports.branches import Tree
@@ -16,6 +18,7 @@ _COPIED_FROM_CHAT = (
 )
 # A copy belongs to no run and no generation: what was paid for stays with the original.
 _NOT_COPIED = {"id", "context_id", "seq", "parent_id", "run_id", "generation_id"}
+_ROWS_AT_ONCE = 200  # Other chats wait for each write.
 
 
 def switch_to(chat: AgentContext, end: AgentMessage) -> None:
@@ -43,12 +46,19 @@ def fork(chat: AgentContext, end: AgentMessage) -> int:
             if row["id"] in wanted
         ]
 
-    def write(connection: Connection) -> int:
+    def begin(connection: Connection) -> AgentContext:
         values = {name: getattr(chat, name) for name in _COPIED_FROM_CHAT}
         values |= {"title": f"{chat.title[:190]} (fork)", "read_at": now()}
         copy = AgentContext(id=insert_row(connection, AgentContext, values))
         copy_files(connection, rows, chat.id, copy.id)
-        copy.append(connection, rows)
-        return copy.id
+        copy.append(connection, rows[:_ROWS_AT_ONCE])
+        return copy
 
-    return database().write(write)
+    copy = database().write(begin)
+    try:
+        for start in range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE):
+            database().write(partial(copy.append, rows=rows[start : start + _ROWS_AT_ONCE]))
+    except Exception:
+        copy.delete()
+        raise
+    return copy.id
