@@ -7,13 +7,13 @@ run: .venv/.app
 	$(BIN)/glassdesk serve $(ARGS)
 
 test: browser
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 3 $(ARGS)
 
 test-postgres: browser
-	$(BIN)/pytest -n 2 --database=postgres $(ARGS)
+	$(BIN)/pytest -n 3 --database=postgres $(ARGS)
 
 test-slow: browser
-	$(BIN)/pytest -m slow $(ARGS)
+	$(BIN)/pytest -n 2 -m slow $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

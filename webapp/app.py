@@ -20,7 +20,7 @@ from webapp.storage.shared_redis import SharedRedis
 from webapp.storage.urls import checked_url
 from webapp.web import responses
 from webapp.web.access import SIGN_IN_LASTS, logins, require_sign_in, signed_in_user
-from webapp.web.extensions import IdConverter, db
+from webapp.web.extensions import IdConverter, LazyRule, db
 from webapp.web.proxy import BehindProxy
 from webapp.web.request_rate import MinuteCounts, limit_request_rate
 from webapp.web.sockets import serve_sockets
@@ -50,6 +50,7 @@ def create_app(settings: Settings | None = None) -> Flask:
         WTF_CSRF_SSL_STRICT=False,  # It refuses any client that sends no Referer.
     )
     app.session_interface = responses.Sessions()
+    app.url_rule_class = LazyRule
     app.url_map.converters["int"] = IdConverter
     install(app.jinja_env)
     app.add_template_global(signed_in_user)

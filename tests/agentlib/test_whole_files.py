@@ -191,20 +191,19 @@ def test_the_support_file_uses_each_kind_of_tool_and_resumes_after_its_approval(
     assert (run.status, run.output, names["fetched"]) == ("complete", "Refunded.", ["/a"])
 
 
-def test_strict_mypy_passes_right_usage_and_names_each_wrong_line(tmp_path, pytestconfig):
+def test_strict_mypy_passes_right_usage_and_names_each_wrong_line(tmp_path):
     files = {"shop.py": SHOP, "support.py": SUPPORT, "usage.py": USAGE}
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    cache = pytestconfig.cache.mkdir("mypy")
 
     checked = subprocess.run(
-        [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", *files],
-        env=os.environ | {"MYPYPATH": str(ROOT), "MYPY_CACHE_DIR": str(cache)},
+        [sys.executable, "-m", "mypy", "--strict", *(tmp_path / name for name in files)],
+        cwd=ROOT,  # So that mypy finds the library and reuses its cache.
         capture_output=True,
         text=True,
     )
 
-    found = re.findall(r"^(\S+):(\d+): error: .*\[(\S+)\]$", checked.stdout, re.MULTILINE)
+    found = re.findall(r"^.*?([^/]+):(\d+): error: .*\[(\S+)\]$", checked.stdout, re.MULTILINE)
     wanted = [
         ("usage.py", str(number), line.partition("# wrong: ")[2])
         for number, line in enumerate(USAGE.splitlines(), 1)

@@ -277,7 +277,7 @@ def test_all_output_passes_ruff_and_strict_mypy(agents):
         ["ruff", "format", "--diff", *ours],
         ["ruff", "check", "--isolated"],
         ["ruff", "format", "--diff", "--isolated"],
-        ["mypy", "--strict", "--follow-imports=silent"],
+        ["mypy", "--strict"],
     ):
         command = [sys.executable, "-m", *check, str(agents)]
         # From the checkout, so that mypy finds the library and reuses its cache.

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from flask.testing import FlaskClient
+from jinja2 import FileSystemBytecodeCache
 from playwright.sync_api import expect, sync_playwright
 from werkzeug.serving import make_server
 
@@ -112,12 +113,18 @@ def session_cookie(app, user):
         return app.process_response(app.response_class()).headers["Set-Cookie"].split(";")[0][10:]
 
 
+@pytest.fixture(scope="session")
+def compiled_templates(tmp_path_factory):
+    return FileSystemBytecodeCache(tmp_path_factory.mktemp("templates"))
+
+
 @pytest.fixture
-def app(database, mock_server, monkeypatch):
+def app(database, mock_server, monkeypatch, compiled_templates):
     """The app with the `shop` agent, and `mock_server` as its model. Set variables before it."""
     monkeypatch.setenv("GLASSDESK_TITLES", "false")
     write_agent(SHOP)
     application = create_app()
+    application.jinja_env.bytecode_cache = compiled_templates
     application.test_client_class = Client
     yield application
     runtime = application.extensions["runtime"]

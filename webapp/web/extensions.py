@@ -1,12 +1,14 @@
 """What the views share. `create_app` binds these to an app."""
 
-from typing import cast
+import functools
+from collections.abc import Callable
+from typing import Any, cast
 
 import htmx_flask
 from flask import current_app, make_response, redirect, request
 from flask_sqlalchemy import SQLAlchemy
 from werkzeug import Response
-from werkzeug.routing import IntegerConverter, Map
+from werkzeug.routing import IntegerConverter, Map, Rule
 
 from webapp.runtime.service import Runtime
 from webapp.storage import Base
@@ -34,6 +36,18 @@ def id_in(name: str) -> int | None:
     """A parameter that can be a row's id, or `None`."""
     value = request.values.get(name, type=int)
     return value if value and 0 < value <= MAX_ID else None
+
+
+class LazyRule(Rule):
+    """Compiles its URL builder when first used. All of them take a twentieth of the start-up."""
+
+    def _compile_builder(self, append_unknown: bool = True) -> Callable[..., tuple[str, str]]:
+        compiled = functools.cache(functools.partial(super()._compile_builder, append_unknown))
+
+        def build(rule: Rule, /, **values: Any) -> tuple[str, str]:
+            return compiled()(rule, **values)
+
+        return build
 
 
 class IdConverter(IntegerConverter):
