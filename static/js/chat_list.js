@@ -16,10 +16,16 @@ function mark(id, state) {
 
 async function reload() {
   const mine = ++asked;
-  const { html } = await request(`${root}/chats`);
+  const fresh = document.createElement("div");
+  const count = (within) => within.querySelectorAll("[data-chat]").length;
+  fresh.innerHTML = (await request(`${root}/chats`)).html;
+  // Someone who has scrolled far down keeps their place.
+  for (let more; count(fresh) < count(list) && (more = fresh.querySelector("[hx-get]")); ) {
+    more.outerHTML = (await request(more.href)).html;
+  }
   if (mine !== asked) return;
   const focused = list.contains(document.activeElement) && document.activeElement.dataset.chat;
-  htmx.swap(list, html, { swapStyle: "innerHTML" });
+  htmx.swap(list, fresh.innerHTML, { swapStyle: "innerHTML" });
   link(focused)?.focus({ preventScroll: true });
   const open = link(current);
   if (!open) return;

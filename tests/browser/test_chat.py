@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.chats import make_chat
 from tests.support.mock_provider import MockProvider
 from tests.support.server import PASSWORD, Served
 from tests.support.web import SHOP, eventually, open_page, serious_violations, write_agent
@@ -196,6 +197,17 @@ def test_a_reply_in_another_chat_is_marked_running_and_then_unread(page, chat, c
     page.keyboard.press("Alt+Shift+ArrowUp")
     expect(page.locator("#heading")).to_have_text("hold it")
     expect(mark).to_have_attribute("data-state", "")
+
+
+def test_the_list_keeps_its_older_chats_when_it_changes(page, alice, client):
+    chats = [make_chat(alice, title=f"Chat {n}") for n in range(45)]
+    open_page(page, "/")
+    links = page.locator("#chat-list [data-chat]")
+    links.last.scroll_into_view_if_needed()
+    expect(links).to_have_count(45)
+    client.submit(f"/chats/{chats[0].id}", title="The oldest, renamed")
+    expect(links.last).to_contain_text("The oldest, renamed")
+    expect(links).to_have_count(45)
 
 
 def test_editing_regenerating_stepping_rating_and_forking(app, page, client, mock_server):
