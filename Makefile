@@ -7,10 +7,10 @@ run: .venv/.app
 	$(BIN)/glassdesk serve $(ARGS)
 
 test: browser
-	$(BIN)/pytest -n 3 $(ARGS)
+	$(BIN)/pytest -n 2 $(ARGS)
 
 test-postgres: browser
-	$(BIN)/pytest -n 3 --database=postgres $(ARGS)
+	$(BIN)/pytest -n 2 --database=postgres $(ARGS)
 
 test-slow: browser
 	$(BIN)/pytest -n 2 -m slow $(ARGS)

@@ -15,6 +15,7 @@ from sqlalchemy.exc import OperationalError
 from tests.support.server import PASSWORD, Remote, Served
 from tests.support.web import SHOP, eventually, open_page, settled, write_agent
 from webapp.agentlib import AgentRun, User, heartbeat, opening
+from webapp.runtime.queueing import Sending
 from webapp.storage import AgentMessage, LedgerEntry
 from webapp.storage.database import Database, database
 
@@ -164,3 +165,15 @@ def test_both_person_and_model_are_told_of_a_tool_that_may_have_acted(database, 
     quick, slow = (json.loads(m["content"]) for m in mock_server.requests[-1]["messages"][-2:])
     assert quick["status"] == "shipped" and "may or may not have taken effect" in slow["error"]
     assert AgentMessage.select().where(role="tool").count() == 2
+
+
+def test_an_outage_at_start_up_does_not_end_the_sweeps(app, alice, monkeypatch, caplog):
+    def away():
+        raise OperationalError("SELECT", None, OSError())
+
+    monkeypatch.setattr("webapp.runtime.service.load_prices", away)
+    monkeypatch.setattr("webapp.runtime.service._SWEEP_SECONDS", 0.05)
+    (runtime := app.extensions["runtime"]).start()
+    eventually(lambda: "could not warm up" in caplog.text)
+    unannounced = Sending(alice, runtime.registry.default).new_chat("say Found.")
+    assert settled(unannounced.chat_id).output == "Found."

@@ -47,7 +47,7 @@ class Runtime:
         is_worker: bool = False,
     ) -> None:
         self.settings, self.registry, self.announcer = settings, registry, announcer
-        self.tasks = Tasks(shared) if shared else None
+        self._shared, self.tasks = shared, Tasks(shared) if shared else None
         self._runs_turns = is_worker or not shared
         trials.delegate = delegate = self._delegate if shared else None
         self.workers = Workers(registry, announcer, settings, delegate)
@@ -93,6 +93,8 @@ class Runtime:
         heartbeat.checkpoint(list(heartbeat.running().values()))
         environment.catalog.close()
         telemetry.close()
+        if self._shared:
+            self._shared.wanted.clear()
         if self._unlock:
             self._unlock()
 
@@ -130,7 +132,8 @@ class Runtime:
         catalog = environment.catalog
         if embedded := catalog.embedded(catalog.default_name()):
             embedded.start()
-        self._closed.wait(0.2)
+        if self._closed.wait(0.2):
+            return
         load_sdk()
         if self.tasks:
             self.tasks.load()
@@ -140,7 +143,10 @@ class Runtime:
             load_prices()
 
     def _keep_house(self) -> None:
-        self._warm_up()
+        try:
+            self._warm_up()
+        except Exception:  # Such as an outage of the database. The first turn then loads the rest.
+            log.exception("The app could not warm up")
         swept = time.monotonic()
         while not self._closed.wait(_RELOAD_SECONDS if self.settings.reload else _SWEEP_SECONDS):
             try:

@@ -1,4 +1,5 @@
 import socket
+import threading
 from contextlib import ExitStack
 
 import pytest
@@ -12,9 +13,11 @@ def start_web(monkeypatch):
     """Starts loopback servers, and lets the test reach nothing else, whatever the code does."""
     ours, strays = [], []
     connect = socket.socket.connect
+    from_earlier_tests = set(threading.enumerate()) - {threading.current_thread()}
 
     def refuse(target, *args, **kwargs):
-        strays.append(target)
+        if threading.current_thread() not in from_earlier_tests:
+            strays.append(target)
         raise OSError("Outside the test's own servers")
 
     def connect_to_ours(sock, address):
