@@ -13,7 +13,7 @@ from benchmarks import rig
 from benchmarks.table import Row
 
 RUNS = 3  # Of which the median counts.
-LADDER = (10, 25, 50, 75, 100, 125, 150, 200, 250, 300, 375, 450, 525, 600, 750)
+LADDER = (10, 25, 50, 75, 100, 125, 150, 175, 200, 225, 250, 300, 400, 500)
 FIRST_TOKEN_MS, LAG_MS = 1000, 250
 Result = dict[str, Any]
 
@@ -27,8 +27,8 @@ def load(server: rig.Running, chats: int, tokens: int = 300, rate: int = 50) -> 
     found = json.loads(subprocess.check_output(command))
     print(server.name, json.dumps(found), file=sys.stderr)
     intact = found["completed"] - found["corrupt"]
-    if server.name == "Glassdesk" and not intact == stored_replies(server) - before == chats:
-        sys.exit(f"Of {chats} replies, Glassdesk did not finish and store every one.")
+    if server.name == "Glassdesk" and stored_replies(server) - before < intact:
+        sys.exit("Glassdesk showed replies that it did not store.")
     return {
         "intact": intact,
         "cpu": found["server_cpu_ms_per_1k_tokens"],
@@ -47,7 +47,8 @@ def stored_replies(server: rig.Running) -> int:
 
 def typical(server: rig.Running, chats: int, **reply: int) -> Result:
     runs = [load(server, chats, **reply) for _ in range(RUNS)]
-    return {key: statistics.median(run[key] for run in runs) for key in runs[0]}
+    medians = {key: statistics.median(run[key] for run in runs) for key in runs[0]}
+    return medians | {"intact": min(run["intact"] for run in runs)}
 
 
 def most_chats(server: rig.Running, known: dict[Any, Result]) -> int:
@@ -98,5 +99,6 @@ def rows() -> Iterator[Row]:
     yield row("The same", 200, "lag", "1", "Open WebUI")
     most = {name: found["most"] for name, found in peers.items()}
     yield Row("Most chats held: first token under 1 s, lag under 250 ms", ours["most"], most, "≥3")
-    intact = ours[500]["intact"]
-    yield Row("Of 500 chats, complete, intact and stored", intact, goal="all", met=intact == 500)
+    for chats in (50, 200, 500):
+        intact, work = ours[chats]["intact"], f"Of {chats} replies, complete, intact and stored"
+        yield Row(work, intact, goal="all", met=intact == chats)

@@ -11,17 +11,30 @@ or the embedded model, must therefore start from a thread that has been let go.
 import gc
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _home: set[int] = set()
 _all: set[int] = set()
+_tuned = threading.Event()
 
 
 def tune_interpreter() -> None:
-    sys.setswitchinterval(0.001)  # At 5 ms, a tool that computes makes every other chat stutter.
+    _tuned.set()
+    share_interpreter(0)
     gc.set_threshold(20_000)  # At 700, a fifth of the start-up goes to looking for garbage.
+
+
+def share_interpreter(turns: int) -> None:
+    """Set how long a thread may compute while others wait.
+
+    At Python's 5 ms, a tool that computes makes every other chat stutter. But each waiting thread
+    wakes once an interval, and at 1 ms hundreds of them would leave no time for work.
+    """
+    if _tuned.is_set():  # A script that uses the library keeps its own interval.
+        sys.setswitchinterval(max(0.001, turns / 8_000))
 
 
 def choose_core() -> None:

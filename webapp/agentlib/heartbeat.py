@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from sqlalchemy import Connection, bindparam, or_, select
 
 from webapp.agentlib.journal import LEASE, Journal
+from webapp.scheduling import share_interpreter
 from webapp.storage import AgentRun
 from webapp.storage.columns import now
 from webapp.storage.database import database
@@ -34,6 +35,7 @@ class Heartbeat:
     def watching(self, journal: Journal) -> Iterator[None]:
         with self._lock:
             self._stored[journal] = 0
+            share_interpreter(len(self._stored))
             if not (self._thread and self._thread.is_alive()):
                 self._thread = threading.Thread(target=self._run, name="heartbeat", daemon=True)
                 self._thread.start()
@@ -42,6 +44,7 @@ class Heartbeat:
         finally:
             with self._lock:
                 del self._stored[journal]
+                share_interpreter(len(self._stored))
 
     def running(self) -> dict[int, Journal]:
         """This process's turns, by run id."""

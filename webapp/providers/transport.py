@@ -203,6 +203,8 @@ def load_sdk() -> None:
 
 def _tick(streams: int, bytes_a_second: float) -> float:
     """Seconds between reads: a screen frame when quiet, unless words come too fast to read."""
+    if streams > 200:  # No more than 2,400 reads a second, which take about half of a core.
+        return math.ceil(streams / 40) / 60
     if streams > 12 or bytes_a_second > 50_000:  # About 200 tokens.
         return 5 / 60
     return 3 / 60 if streams > 3 else 1 / 60
