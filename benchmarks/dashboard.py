@@ -116,12 +116,12 @@ def glassdesk(data: Path, generations: int) -> Iterator[rig.Running]:
     port = rig.free_port()
     env = rig.glassdesk_environment(data, f"http://127.0.0.1:{port}/v1")
     if not (data / "glassdesk.db").exists():
-        fill = [rig.GLASSDESK, "sample-data", "--generations", str(generations)]
+        fill = [rig.program(), "sample-data", "--generations", str(generations)]
         subprocess.run(fill, env=env, cwd=data, check=True)
     if not ask(data, f"SELECT count(*) FROM users WHERE name = '{ADMIN}'"):
-        add = [rig.GLASSDESK, "users", "add", ADMIN, "--admin", "--password-stdin"]
+        add = [rig.program(), "users", "add", ADMIN, "--admin", "--password-stdin"]
         subprocess.run(add, input=PASSWORD.encode(), env=env, cwd=data, check=True)
-    with rig.serving([rig.GLASSDESK, "serve", "--port", port], port, "/login", data, env) as up:
+    with rig.serving([rig.program(), "serve", "--port", port], port, "/login", data, env) as up:
         yield up
 
 

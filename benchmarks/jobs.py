@@ -184,7 +184,7 @@ def main():
 
         def command(*words):
             return subprocess.check_output(
-                [rig.GLASSDESK, *words], env=env, cwd=server.data, text=True, stderr=subprocess.PIPE
+                [rig.program(), *words], env=env, cwd=server.data, text=True, stderr=subprocess.PIPE
             )
 
         (bystander := Bystander(Person(server, "user0"))).start()

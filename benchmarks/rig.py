@@ -27,8 +27,8 @@ from tests.support.chromium import FLAGS, system_chromium
 HERE = Path(__file__).resolve().parent
 HARNESS = Path(os.environ.get("BENCH_HARNESS", HERE.parent.parent / "shared/bench")).resolve()
 PEERS = Path(os.environ.get("BENCH_PEERS", Path(tempfile.gettempdir(), "glassdesk-peers")))
-GLASSDESK = str(Path(sys.executable).with_name("glassdesk"))
 PACKAGES = {
+    "glassdesk": ["--editable", str(HERE.parent)],  # As `make run` has it, with no extras.
     "chainlit": ["chainlit==2.12.0", "openai", "sqlalchemy[asyncio]", "aiosqlite"],
     "open-webui": ["open-webui==0.12.4"],
     "agents": ["openai-agents"],
@@ -68,6 +68,10 @@ def peer_environment(name: str) -> Path:
         subprocess.run([venv / "bin/pip", "install", "-q", *PACKAGES[name]], check=True)
         (venv / "installed").touch()
     return venv
+
+
+def program() -> Path:
+    return peer_environment("glassdesk") / "bin/glassdesk"
 
 
 def free_port() -> int:
@@ -143,11 +147,11 @@ def glassdesk(provider_url: str, users: int, agents: str = "") -> Iterator[Runni
         if agents:
             (data / "agents").mkdir()
             (data / "agents/ours.py").write_text(agents)
-        add = [GLASSDESK, "users", "add", "--password-stdin", *(f"user{n}" for n in range(users))]
+        add = [program(), "users", "add", "--password-stdin", *(f"user{n}" for n in range(users))]
         subprocess.run(
             add, input=PASSWORD.encode(), env=env, cwd=data, check=True, capture_output=True
         )
-        command: list[object] = [GLASSDESK, "serve", "--port", port := free_port()]
+        command: list[object] = [program(), "serve", "--port", port := free_port()]
         with serving(command, port, "/login", data, env) as running:
             running.name, running.adapter = "Glassdesk", HERE / "adapter.py"
             yield running
