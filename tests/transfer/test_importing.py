@@ -20,8 +20,8 @@ from tests.support.exports import (
     zipped,
 )
 from webapp.storage import AgentContext, AgentMessage
+from webapp.storage.message_batches import batches
 from webapp.transfer import json_stream
-from webapp.transfer.saving import Saving
 
 TEXT = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0"), max_size=12)
 JSON = st.recursive(
@@ -58,9 +58,9 @@ def test_a_chat_that_went_on_here_stays_on_its_branch_and_a_deleted_one_comes_ba
 def test_a_long_chat_that_was_cut_off_between_writes_is_finished_by_a_second_import(
     client, monkeypatch
 ):
-    chat, batches = talk(*map(str, range(450))), Saving._batches
+    chat = talk(*map(str, range(450)))
     with monkeypatch.context() as patch:
-        patch.setattr(Saving, "_batches", lambda self: itertools.islice(batches(self), 1))
+        patch.setattr("webapp.transfer.saving.batches", lambda r: itertools.islice(batches(r), 1))
         bring_in(client, [chat])
     assert AgentMessage.select().count() == 200
 

@@ -1,13 +1,18 @@
 import re
+from datetime import timedelta
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.chats import make_chat
 from tests.support.web import HX, eventually, settled
-from webapp.agentlib import AgentMessage
+from webapp.agentlib import AgentContext, AgentMessage
 from webapp.reports.transcript import read_page
+from webapp.runtime import branching
 from webapp.storage import LedgerEntry
+from webapp.storage.columns import now
+from webapp.storage.message_batches import batches
 
 
 def shown(chat):
@@ -75,6 +80,43 @@ def test_a_long_fork_is_whole_and_in_order(client, alice):
     chat = make_chat(alice, *map(str, range(450))).id
     fork = int(press(client, chat, -1, "fork").location.rpartition("/")[2])
     assert shown(fork) == [(str(n), str(n + 1)) for n in range(0, 450, 2)]
+
+
+def break_fork(monkeypatch, chat, error):
+    """After its first batch of messages."""
+
+    def first_only(rows):
+        yield next(batches(rows))
+        raise error
+
+    monkeypatch.setattr(branching, "batches", first_only)
+    with pytest.raises(error):
+        branching.fork(chat, chat.messages.last())
+
+
+def test_a_fork_that_fails_leaves_nothing(alice, monkeypatch):
+    chat = make_chat(alice, *map(str, range(210)))
+    break_fork(monkeypatch, chat, OSError)
+    assert (AgentContext.select().count(), AgentMessage.select().count()) == (1, 210)
+
+
+def test_a_fork_cut_off_by_a_crash_is_never_shown_and_is_removed(app, client, alice, monkeypatch):
+    chat = make_chat(alice, *["heron"] * 210, title="Birds")
+    whole = int(press(client, make_chat(alice, "a", "b").id, 0, "fork").location.rpartition("/")[2])
+    break_fork(monkeypatch, chat, SystemExit)
+    broken = AgentContext.select().last()
+
+    assert client.get(f"/chats/{broken.id}").status_code == 404
+    for path in ("/", "/search?q=heron", "/search?q=Birds", "/contexts", "/contexts?q=heron"):
+        assert "Birds" in (page := client.get(path).text) and "Birds (fork)" not in page, path
+    branching.remove_broken_forks()  # It could be another process's, and still growing.
+    assert broken.messages.count() == 200
+
+    monkeypatch.setattr(branching, "now", lambda: now() + timedelta(minutes=3))
+    app.extensions["runtime"].sweeper.wake()
+    eventually(lambda: AgentContext.find(broken.id) is None)
+    assert AgentContext.select().last().id == whole
+    assert AgentMessage.select().count() == 214
 
 
 def test_branches_wait_for_a_running_reply(client, mock_server):

@@ -1,24 +1,29 @@
 """Moves between a chat's branches, and copies one into a chat of its own."""
 
+from datetime import timedelta
 from functools import partial
 
 from sqlalchemy import Connection, select
 
 from webapp.reports.branches import Tree
-from webapp.runtime.queueing import require_idle
+from webapp.runtime.queueing import Refused, require_idle
 from webapp.storage import AgentContext, AgentMessage
 from webapp.storage.attachments import copy_files
+from webapp.storage.base import Json
 from webapp.storage.columns import now
 from webapp.storage.database import database
+from webapp.storage.erasure import erase_contexts
+from webapp.storage.message_batches import add_batch, batches
+from webapp.storage.messages import OPEN, branch
 from webapp.storage.statements import insert_row, update_row
 
 _COPIED_FROM_CHAT = (
     *("owner_id", "contextable_type", "contextable_id", "agent_name", "agent", "action_name"),
     *("name", "is_chat", "model", "tags"),
 )
-# A copy belongs to no run and no generation: what was paid for stays with the original.
-_NOT_COPIED = {"id", "context_id", "seq", "parent_id", "run_id", "generation_id"}
-_ROWS_AT_ONCE = 200  # Other chats wait for each write.
+# No page, list or search finds such a context, and an index finds it for `remove_broken_forks`.
+_BEING_FILLED = {"is_chat": False, "for_one_call": True, "contextable_type": "unfinished fork"}
+_GIVEN_UP_AFTER = timedelta(minutes=2)
 
 
 def switch_to(chat: AgentContext, end: AgentMessage) -> None:
@@ -33,32 +38,56 @@ def switch_to(chat: AgentContext, end: AgentMessage) -> None:
 
 
 def fork(chat: AgentContext, end: AgentMessage) -> int:
-    """Start a new chat from everything up to this message, and return its id."""
+    """Start a new chat from everything up to this message, and return its id.
+
+    The copy is filled in many short writes, and only the last makes it a chat.
+    """
+    if not (rows := _rows_up_to(end)):
+        raise Refused("This chat has been deleted.", 404)
+    columns = {name: getattr(chat, name) for name in _COPIED_FROM_CHAT}
+    columns |= {"title": f"{chat.title[:190]} (fork)", "for_one_call": False}
+    copy_id = database().write(lambda c: insert_row(c, AgentContext, columns | _BEING_FILLED))
+    ids: dict[int, int] = {}
+
+    def add(batch: list[Json], connection: Connection) -> None:
+        add_batch(connection, copy_id, batch, ids)
+        changes: Json = {"updated_at": now(), "read_at": now()}
+        if end.id in ids:
+            changes |= columns | {"leaf_id": ids[end.id]}
+        update_row(connection, AgentContext, copy_id, changes)
+
+    try:
+        copy_files(rows, chat.id, copy_id)
+        for batch in batches(rows):
+            database().write(partial(add, batch), [copy_id])
+    except Exception:
+        AgentContext(id=copy_id).delete()
+        raise
+    return copy_id
+
+
+def _rows_up_to(end: AgentMessage) -> list[Json]:
+    """They belong to no run and no generation: what was paid for stays with the original."""
     table = AgentMessage.__table__
-    with database().snapshot() as connection:
-        exchanges = Tree(connection, chat.id).exchanges(end.id)
-        wanted = {message for exchange in exchanges for message in exchange.ids}
-        columns = select(table).filter_by(context_id=chat.id).order_by(table.c.seq)
-        rows = [
-            {name: value for name, value in row.items() if name not in _NOT_COPIED}
-            | ({"status": "cancelled"} if row["status"] in ("running", "waiting") else {})
-            for row in connection.execute(columns).mappings()
-            if row["id"] in wanted
+    on_branch = select(table).where(table.c.id.in_(select(branch(table).c.id))).order_by(table.c.id)
+    with database().read() as connection:
+        rows = connection.execute(on_branch, {"leaf": end.id, "root": 0}).mappings()
+        return [
+            {**row, "run_id": None, "generation_id": None}
+            | ({"status": "cancelled"} if row["status"] in OPEN else {})
+            for row in rows
         ]
 
-    def begin(connection: Connection) -> AgentContext:
-        values = {name: getattr(chat, name) for name in _COPIED_FROM_CHAT}
-        values |= {"title": f"{chat.title[:190]} (fork)", "read_at": now()}
-        copy = AgentContext(id=insert_row(connection, AgentContext, values))
-        copy_files(connection, rows, chat.id, copy.id)
-        copy.append(connection, rows[:_ROWS_AT_ONCE])
-        return copy
 
-    copy = database().write(begin)
-    try:
-        for start in range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE):
-            database().write(partial(copy.append, rows=rows[start : start + _ROWS_AT_ONCE]))
-    except Exception:
-        copy.delete()
-        raise
-    return copy.id
+def remove_broken_forks() -> None:
+    """Delete the copies whose process died while filling them."""
+    stale = AgentContext.updated_at < now() - _GIVEN_UP_AFTER
+    broken = select(AgentContext.id).filter_by(**_BEING_FILLED).where(stale)
+
+    def erase(connection: Connection) -> None:
+        erase_contexts(connection, AgentContext, connection.scalars(broken).all())
+
+    with database().read() as connection:
+        found = connection.scalar(broken)
+    if found:
+        database().write(erase)

@@ -1,9 +1,10 @@
-"""Applies the age limit in the background, leaving room for turns to write."""
+"""Clears up after crashes and applies the age limit, leaving room for turns to write."""
 
 import logging
 import threading
 
 from webapp.agentlib.recovery import settle_orphans
+from webapp.runtime.branching import remove_broken_forks
 from webapp.storage.retention import sweep
 from webapp.storage.scrubbing import scrub
 
@@ -30,6 +31,7 @@ class Sweeper:
                 return
             try:
                 settle_orphans()
+                remove_broken_forks()
                 for _ in sweep():
                     if closed.wait(_PAUSE_SECONDS):
                         return

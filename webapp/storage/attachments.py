@@ -5,9 +5,10 @@ A message or a run names its files in its `files` column, as labels: see `Attach
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
-from sqlalchemy import Connection, ForeignKey, Index, LargeBinary, func, literal, select
+from sqlalchemy import Connection, ForeignKey, Index, LargeBinary, bindparam, func, literal, select
 from sqlalchemy.orm import Mapped, mapped_column
 
 from webapp.files.contents import Contents
@@ -97,17 +98,19 @@ def discard(connection: Connection, labels: Sequence[Json] | None) -> int:
     return connection.execute(Attachment.__table__.delete().where(Attachment.id.in_(ids))).rowcount
 
 
-def copy_files(connection: Connection, messages: list[Json], source: int, target: int) -> None:
+def copy_files(messages: list[Json], source: int, target: int) -> None:
     """Give a fork its own files, and point its message rows' labels and citations at them."""
     wanted = {label["id"] for message in messages for label in message["files"] or ()}
     if not wanted:
         return
     table = Attachment.__table__
     same = [column for column in table.c if column.name not in ("id", "context_id")]
-    rows = select(literal(target, Id), *same).where(table.c.id.in_(wanted))
-    connection.execute(table.insert().from_select([table.c.context_id, *same], rows))
-    copies = select(table.c.number, table.c.id).filter_by(context_id=target)
-    ids = {row.number: row.id for row in connection.execute(copies)}
+    row = select(literal(target, Id), *same).where(table.c.id == bindparam("file"))
+    copy = table.insert().from_select([table.c.context_id, *same], row)
+    for file_id in sorted(wanted):  # A write for each, since files are large and turns wait.
+        write = partial(Connection.execute, statement=copy, parameters={"file": file_id})
+        database().write(write, [target])
+    ids = {file.number: file.id for file in Attachment.of_chat(target)}
     citation = re.compile(rf"/chats/{source}(?=/files/\d)")
     for message in messages:
         message["content"] = citation.sub(f"/chats/{target}", message["content"])

@@ -60,7 +60,7 @@ class ContextBase(Record):
     # Held by the context that `load` finds, so that two first turns at once make one thread.
     thread_key: Mapped[str | None] = mapped_column(unique=True)
     is_chat: Mapped[bool] = mapped_column(default=False)
-    # Started by an agent that ran as another's tool, and found by nothing afterwards.
+    # Listed nowhere: an agent that ran as another's tool started it, or it is an unfinished fork.
     for_one_call: Mapped[bool] = mapped_column(default=False)
     title: Mapped[str] = mapped_column(default="")
     trace_id: Mapped[str | None]  # Of its latest turn.

@@ -2,27 +2,24 @@
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, select
 
 from webapp.reports.branches import Tree
 from webapp.storage import AgentContext, AgentMessage, AgentRun
 from webapp.storage.base import Json
 from webapp.storage.columns import now
 from webapp.storage.database import database
+from webapp.storage.message_batches import add_batch, batches
 from webapp.storage.statements import update_row
 from webapp.transfer.incoming import Chat, Message
 
-# Turns wait for the write lock, so no write holds much.
-_ROWS_AT_ONCE, _CHARACTERS_AT_ONCE = 200, 100_000
 CITATION = re.compile(r"/chats/\d+/files/(\d{1,9})\b")
 _STATUSES = {"assistant": ("done", "partial"), "tool": ("done", "error", "denied", "cancelled")}
 
 _table = AgentMessage.__table__
-_INSERT = _table.insert().returning(_table.c.seq, _table.c.id)
-_LINK = _table.update().where(_table.c.id == bindparam("row"))
 _STORED = select(_table.c.id, _table.c.parent_id, _table.c.role, _table.c.content).order_by(
     _table.c.seq
 )
@@ -50,20 +47,8 @@ class Saving:
 
     def write(self, open_chat: Callable[[Connection], int], labels: dict[int, Json]) -> None:
         """Importing the file again finishes a chat that a crash left between two writes."""
-        for batch in self._batches():
-            rows = [self._row(message, labels) for message in batch]
-            database().write(partial(self._write, open_chat, batch, rows))
-
-    def _batches(self) -> Iterator[list[Message]]:
-        batch: list[Message] = []
-        size = 0
-        for message in self.missing:
-            batch.append(message)
-            size += len(message.content)
-            is_last = message is self.missing[-1]
-            if is_last or len(batch) == _ROWS_AT_ONCE or size >= _CHARACTERS_AT_ONCE:
-                yield batch
-                batch, size = [], 0
+        for batch in batches(self._row(message, labels) for message in self.missing):
+            database().write(partial(self._write, open_chat, batch))
 
     def _row(self, message: Message, labels: dict[int, Json]) -> Json:
         def cite(citation: re.Match[str]) -> str:
@@ -77,6 +62,8 @@ class Saving:
         calls = [call.model_dump() for call in message.tool_calls or () if is_reply]
         files = [labels[file.number] for file in message.files or () if file.number in labels]
         return {
+            "id": message.id,
+            "parent_id": message.parent,
             "created_at": message.created_at or self.chat.created_at or now(),
             "role": message.role,
             "status": message.status if message.status in statuses else statuses[-1],
@@ -91,37 +78,22 @@ class Saving:
         }
 
     def _write(
-        self,
-        open_chat: Callable[[Connection], int],
-        batch: list[Message],
-        rows: list[Json],
-        connection: Connection,
+        self, open_chat: Callable[[Connection], int], batch: list[Json], connection: Connection
     ) -> None:
-        is_new = self.chat_id is None
         self.chat_id = self.chat_id or open_chat(connection)
-        leaf, count = (None, 0) if is_new else self._tip(connection)
-        for seq, row in enumerate(rows, count + 1):
-            row.update(context_id=self.chat_id, seq=seq)
-        # One statement, because the search index is written out after each.
-        added = [row_id for _, row_id in sorted(connection.execute(_INSERT, rows))]
-        self._ids.update(zip((message.id for message in batch), added, strict=True))
-        links = [{"row": self._ids[m.id], "parent_id": self._ids.get(m.parent)} for m in batch]
-        connection.execute(_LINK, links)
-        changes: Json = {"message_count": count + len(rows)}
-        if batch[-1] is self.missing[-1]:
-            changes |= self._moved_on(connection, leaf, self._ids.get(self.chat.leaf, added[-1]))
-        update_row(connection, AgentContext, self.chat_id, changes)
+        add_batch(connection, self.chat_id, batch, self._ids)
+        if (last := self.missing[-1].id) in self._ids:
+            theirs = self._ids.get(self.chat.leaf, self._ids[last])
+            if changes := self._moved_on(connection, self.chat_id, theirs):
+                update_row(connection, AgentContext, self.chat_id, changes)
 
-    def _tip(self, connection: Connection) -> tuple[int | None, int]:
-        return AgentContext(id=self.chat_id).tip(connection, lock=True)
-
-    def _moved_on(self, connection: Connection, leaf: int | None, theirs: int) -> Json:
+    def _moved_on(self, connection: Connection, chat_id: int, theirs: int) -> Json:
         """A chat that has gone its own way here stays there, and gains a branch."""
+        leaf, _ = AgentContext(id=chat_id).tip(connection)
         if leaf is None:
             return {"leaf_id": theirs}
-        assert self.chat_id
-        at_work = select(AgentRun.id).filter_by(context_id=self.chat_id, finished_at=None)
-        branch = Tree(connection, self.chat_id).exchanges(theirs)
+        at_work = select(AgentRun.id).filter_by(context_id=chat_id, finished_at=None)
+        branch = Tree(connection, chat_id).exchanges(theirs)
         if connection.scalar(at_work) or not any(leaf in exchange.ids for exchange in branch):
             return {}
         time = min(self.chat.updated_at or now(), now())
