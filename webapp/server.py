@@ -1,5 +1,6 @@
 """Gunicorn's settings and hooks, for `glassdesk serve` and for `gunicorn.conf.py` alike."""
 
+import _thread
 import atexit
 import gc
 import logging
@@ -14,6 +15,7 @@ from typing import Any
 
 from gunicorn.app.base import BaseApplication
 from gunicorn.arbiter import Arbiter
+from gunicorn.workers.gthread import ThreadWorker
 
 from webapp.config import Settings, SettingsError, set_up_logging
 from webapp.scheduling import choose_core, keep_to_core
@@ -31,7 +33,7 @@ def gunicorn_settings(settings: Settings) -> dict[str, Any]:
     threads = settings.max_sockets + settings.max_api_requests + PAGE_THREADS
     return {
         "workers": 1,
-        "worker_class": "gthread",
+        "worker_class": "webapp.server.Worker",
         "threads": threads,  # Started as they are needed.
         "worker_connections": threads * 3,  # Browsers also keep idle connections open.
         "keepalive": 30,
@@ -45,8 +47,18 @@ def gunicorn_settings(settings: Settings) -> dict[str, Any]:
         "pre_request": _request_began,
         "post_request": _request_ended,
         "post_worker_init": _worker_started,
-        "worker_int": _end_worker,
     }
+
+
+class Worker(ThreadWorker):  # type: ignore[misc]
+    def handle_quit(self, number: int, frame: object) -> None:
+        """Ctrl-C, which arrives twice: from the terminal, and from gunicorn's arbiter.
+
+        A handler interrupts the main thread anywhere, even in the other handler, so it must take
+        no lock and not wait. Gunicorn's own takes its pool's, and `threading` takes one too.
+        """
+        self.alive = False
+        _thread.start_new_thread(_end_worker, (self,))
 
 
 def _request_began(worker: Any, request: Any) -> None:
@@ -106,17 +118,9 @@ def _watch(worker: Any) -> None:
 
 def _end_worker(worker: Any) -> None:
     """A normal exit would join the threads that hold sockets, and so never come."""
+    _ending.acquire()  # Never released: whoever comes second waits here for the end.
     try:
-        # On a thread, because Ctrl-C brings two signals and the second would cut it short.
-        threading.Thread(target=_clean_up, args=[worker], name="clean-up").start()
-        time.sleep(CLEAN_UP_SECONDS)
-    finally:
-        os._exit(0)
-
-
-def _clean_up(worker: Any) -> None:
-    _ending.acquire()  # Never released: a second signal's thread waits here for the end.
-    try:
+        threading.Timer(CLEAN_UP_SECONDS, os._exit, [0]).start()
         if app := getattr(worker, "wsgi", None):
             app.extensions["runtime"].close()
     except Exception:

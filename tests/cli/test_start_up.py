@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -39,6 +40,16 @@ atexit.register(lambda: (time.sleep(0.3), Path("tidied").touch()))
 class TidyAgent(ChatAgent):
     """Cleans up after itself."""
 '''
+CTRL_C_AS_A_REQUEST_ARRIVES = """
+import os, signal, threading
+
+def start(thread, start=threading.Thread.start):
+    if thread.name.startswith("ThreadPoolExecutor"):  # The pool holds its lock meanwhile.
+        os.killpg(0, signal.SIGINT)
+    start(thread)
+
+threading.Thread.start = start
+"""
 
 
 def from_the_future():
@@ -130,5 +141,13 @@ def test_gunicorn_trusts_no_local_header_and_ctrl_c_cleans_up(database, mock_ser
         page = visitor.get("/login", headers={"X-Forwarded-Ssl": "on", "SCRIPT_NAME": "/log"})
         assert page.status_code == 200 and "Secure" not in page.headers["Set-Cookie"]
         os.killpg(server.process.pid, signal.SIGINT)
+        assert server.process.wait(15) == 0
+    assert Path("tidied").exists()
+
+
+def test_ctrl_c_cleans_up_whatever_gunicorn_is_in_the_middle_of(database, mock_server):
+    write_agent(TIDY + CTRL_C_AS_A_REQUEST_ARRIVES)
+    with Served() as server, socket.create_connection(("127.0.0.1", server.port)) as visitor:
+        visitor.sendall(b"GET /healthz HTTP/1.0\r\n\r\n")
         assert server.process.wait(15) == 0
     assert Path("tidied").exists()
