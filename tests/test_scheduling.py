@@ -18,8 +18,8 @@ def note(place):
         json.dump([len(os.sched_getaffinity(0)), os.sched_getscheduler(0)], file)
 """
 AGENT = f'''
-import sys
-from webapp.agentlib import ChatAgent, action, mcp_server, tool
+import subprocess, sys
+from webapp.agentlib import ChatAgent, TurnStarted, action, mcp_server, tool
 {NOTE}
 
 class PlacesAgent(ChatAgent):
@@ -37,6 +37,12 @@ class PlacesAgent(ChatAgent):
         return "done"
 
     def on_event(self, event):
+        if isinstance(event, TurnStarted):
+            subprocess.run([sys.executable, "-c", {NOTE + "note('child')"!r}])
+            if not (pid := os.fork()):
+                note("fork")
+                os._exit(0)
+            os.waitpid(pid, 0)
         note("turn")
 '''
 
@@ -51,4 +57,5 @@ def test_chats_keep_to_one_core_and_an_agents_own_work_has_them_all(database, mo
         server.process.wait(30)
     found = {path.stem: json.loads(path.read_text()) for path in Path().glob("*.json")}
     free = [len(os.sched_getaffinity(0)), os.SCHED_OTHER]
-    assert found == {"turn": [1, os.SCHED_BATCH], "action": free, "tool": free, "program": free}
+    assert found.pop("turn") == [1, os.SCHED_BATCH]
+    assert found == dict.fromkeys(["action", "tool", "program", "child", "fork"], free)

@@ -4,12 +4,13 @@ Python runs one thread at a time. When chats' threads are spread over cores, eve
 call hands the interpreter to another core, whose caches are cold, and that doubles the cost of a
 chat. Kept on one core, and not preempting each other, each finishes its few steps undisturbed.
 
-Threads and programs inherit a thread's place. Whatever may use more cores, such as a tool, a report
-or the embedded model, must therefore start from a thread that has been let go.
+Threads and programs inherit a thread's place. A program is let go as it starts, whoever starts it.
+A thread that may compute for long, such as a tool's, lets itself go.
 """
 
 import gc
 import os
+import subprocess
 import sys
 import threading
 from collections.abc import Iterator
@@ -45,6 +46,14 @@ def choose_core() -> None:
                 status = Path("/proc/thread-self/stat").read_text().rpartition(")")[2].split()
                 _all.update(os.sched_getaffinity(0))
                 _home.update({int(status[36])} & _all)
+                _let_programs_go()
+
+
+def _let_programs_go() -> None:
+    """`subprocess` runs no fork hooks. Libraries and asyncio all start programs through `Popen`."""
+    os.register_at_fork(after_in_child=lambda: keep_to_core(False))
+    start = on_any_core()(subprocess.Popen.__init__)
+    subprocess.Popen.__init__ = start  # type: ignore[method-assign]
 
 
 def keep_to_core(keep: bool = True) -> None:

@@ -16,6 +16,7 @@ import pytest
 
 from tests.support.server import GLASSDESK, free_port
 from tests.support.web import eventually
+from webapp.agentlib.relay import Relay
 
 
 class Process:
@@ -178,8 +179,12 @@ def started_redis():
 
 
 @pytest.fixture
-def redis(isolated):
+def redis(isolated, monkeypatch):
     """A Redis of this test's own, which `GLASSDESK_REDIS_URL` names. Ask for it before `app`."""
+    relays, listen = [], Relay._listen
+    monkeypatch.setattr(Relay, "_listen", lambda relay: relays.append(relay) or listen(relay))
     with started_redis() as server:
         os.environ["GLASSDESK_REDIS_URL"] = server.url
         yield server
+        for relay in relays:  # Its thread lasts as long as the process, and would keep calling.
+            relay._shared.client.pubsub = threading.Event().wait

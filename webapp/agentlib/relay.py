@@ -43,7 +43,7 @@ class Relay(RedisManager):  # type: ignore[misc]
         from redis import RedisError
 
         was_lost = False
-        while self._shared.wanted.wait():  # To return would be logged as a fault.
+        while True:
             try:
                 with self._shared.client.pubsub() as listener:  # type: ignore[no-untyped-call]
                     listener.subscribe(self.channel)

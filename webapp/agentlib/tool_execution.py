@@ -1,4 +1,4 @@
-"""Runs one tool on the calling thread, and turns whatever happens into a result for the model."""
+"""Runs one tool on a thread of its own, and turns whatever happens into a result for the model."""
 
 import asyncio
 import inspect
@@ -12,7 +12,7 @@ from webapp.agentlib.running import RunningCall, running_call
 from webapp.agentlib.tool_schemas import Tool
 from webapp.providers.exchange import Json
 from webapp.providers.text import checksum, clean, dump_json
-from webapp.scheduling import on_any_core
+from webapp.scheduling import keep_to_core
 
 log = logging.getLogger(__name__)
 MAX_RESULT_CHARACTERS = 20_000_000
@@ -30,8 +30,8 @@ def failure(message: str, status: str = "error") -> Outcome:
     return Outcome(status, result, dump_json(result).decode())
 
 
-@on_any_core()
 def execute(agent: AgentBase, tool: Tool, arguments: Json, call: RunningCall) -> Outcome:
+    keep_to_core(False)
     running_call.set(call)
     try:
         return _outcome(_through_cache(agent, tool, arguments, call), call)

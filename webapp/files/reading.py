@@ -19,7 +19,6 @@ from webapp.files.contents import (
 )
 from webapp.files.formats import TEXT, Format, format_of, read_as
 from webapp.providers.text import clean
-from webapp.scheduling import on_any_core
 
 MAX_SECONDS = 120  # For all of a message's files.
 _MAX_NAME = 200
@@ -85,7 +84,6 @@ def _read(name: str, data: bytes, deadline: float) -> Contents:
     return contents
 
 
-@on_any_core()
 def _in_child(known: Format, data: bytes, deadline: float) -> Contents:
     """On a thread a parser could not be stopped, and would hold the lock that every chat needs."""
     if not _children.acquire(timeout=max(0, deadline - time.monotonic())):

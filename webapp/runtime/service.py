@@ -47,7 +47,7 @@ class Runtime:
         is_worker: bool = False,
     ) -> None:
         self.settings, self.registry, self.announcer = settings, registry, announcer
-        self._shared, self.tasks = shared, Tasks(shared) if shared else None
+        self.tasks = Tasks(shared) if shared else None
         self._runs_turns = is_worker or not shared
         trials.delegate = delegate = self._delegate if shared else None
         self.workers = Workers(registry, announcer, settings, delegate)
@@ -93,8 +93,6 @@ class Runtime:
         heartbeat.checkpoint(list(heartbeat.running().values()))
         environment.catalog.close()
         telemetry.close()
-        if self._shared:
-            self._shared.wanted.clear()
         if self._unlock:
             self._unlock()
 

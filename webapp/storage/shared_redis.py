@@ -44,8 +44,6 @@ class SharedRedis:
         )
         self._retry_at: float | None = None
         self._lock = threading.Lock()
-        self.wanted = threading.Event()  # Cleared when the app closes.
-        self.wanted.set()
 
     def attempt(self, use: Callable[[], T]) -> T | None:
         """`None` if Redis is away. One caller a second then finds out whether it is back."""

@@ -9,17 +9,12 @@ import signal
 import sys
 import threading
 import time
-from contextlib import suppress
 
 _TICK = 0.25
 _GRACE = 1.0
 
 
 def main(app: str, *command: str) -> None:
-    if sys.platform == "linux":  # The thread that started us may be kept to one core.
-        with suppress(OSError):
-            os.sched_setaffinity(0, os.sched_getaffinity(int(app)))
-            os.sched_setscheduler(0, os.sched_getscheduler(int(app)), os.sched_param(0))
     # Python ignores these two, and a program expects not to.
     restored = (signal.SIGPIPE, signal.SIGXFSZ)
     try:

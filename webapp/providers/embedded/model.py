@@ -19,7 +19,6 @@ from webapp.providers.embedded.status import (
     Status,
     size,
 )
-from webapp.scheduling import on_any_core
 
 logger = logging.getLogger("webapp.providers.embedded")
 
@@ -88,7 +87,6 @@ class EmbeddedModel:
                 child.kill()
                 child.wait()
 
-    @on_any_core()
     def _spawn(self) -> subprocess.Popen[str]:
         arguments = [self._spec, str(self._folder), str(os.getpid())]
         return subprocess.Popen(
