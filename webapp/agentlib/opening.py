@@ -18,18 +18,17 @@ from webapp.agentlib.running import running_call
 from webapp.agentlib.stopping import StopSignal
 from webapp.agentlib.tool_calls import close_approval_span
 from webapp.providers.exchange import Json, Options
-from webapp.storage import AgentGeneration, AgentRun, Approval, User, statements
+from webapp.storage import AgentGeneration, AgentRun, Approval, User
 from webapp.storage.base import record_key
 from webapp.storage.columns import now, to_dollars
 from webapp.storage.contexts import title_from
 from webapp.storage.database import database
 from webapp.storage.messages import StoredMessage, read_branch
-from webapp.storage.runs import new_trace_id
+from webapp.storage.runs import new_trace_id, unfinished_turns
 from webapp.storage.statements import insert_row, update_row
 
 MAX_NESTING = 8
 _runs = AgentRun.__table__
-_UNFINISHED = select(_runs.c.id).filter_by(context_id=bindparam("chat"), finished_at=None)
 _CLAIM = (
     _runs.update()
     .where(_runs.c.id == bindparam("run"), _runs.c.status == bindparam("was"))
@@ -89,8 +88,11 @@ def open_new(agent: AgentBase, plan: Plan, journal: Journal, columns: Json) -> O
     if (runnable := getattr(agent, "runnable", None)) is not None:
         columns["runnable_type"], columns["runnable_id"] = record_key(runnable)
 
-    if context and columns["in_chat"] and context.message_count and _is_held(context.id):
-        interrupt_lapsed_runs(context_id=context.id)  # A script has no server to do it.
+    if context and columns["in_chat"] and context.message_count:
+        with database().read() as connection:
+            is_held = unfinished_turns(connection, context.id)
+        if is_held:
+            interrupt_lapsed_runs(context_id=context.id)  # A script has no server to do it.
 
     def create(connection: Connection) -> None:
         try:
@@ -102,11 +104,6 @@ def open_new(agent: AgentBase, plan: Plan, journal: Journal, columns: Json) -> O
 
     journal.opening = create
     return Opening([*plan.history, *_question(plan.message, journal, plan.files)])
-
-
-def _is_held(chat_id: int) -> bool:
-    with database().read() as connection:
-        return bool(statements.run(connection, _UNFINISHED, {"chat": chat_id}))
 
 
 def open_queued(plan: Plan, journal: Journal, run: AgentRun, columns: Json) -> Opening:

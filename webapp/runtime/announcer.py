@@ -15,6 +15,10 @@ log = logging.getLogger(__name__)
 Emit = Callable[[str, Json, str], object]  # Takes an event's name, its payload and a room.
 
 
+def _state(chat_id: int, run_id: int, seq: int, status: str) -> Json:
+    return {"chat_id": chat_id, "turn_id": run_id, "seq": seq, "status": status}
+
+
 class Announcer:
     def __init__(self, emit: Emit) -> None:
         self._emit = emit
@@ -30,17 +34,16 @@ class Announcer:
         if owner := stream_owner(stream_id):
             self.send(owner, "tool_status", payload)
 
-    def turn(self, run_id: int, *, seq: int | None = None) -> Json | None:
-        """Push a turn as it is stored now, and return what was sent."""
+    def turn(self, run_id: int, *, seq: int | None = None) -> None:
+        """Push a turn as it is stored now."""
         if (view := read_turn(run_id)) is None or (run := view.run) is None:
-            return None
-        payload = {"chat_id": view.chat_id, "turn_id": run.id, "status": run.status}
-        payload |= {
-            "seq": run.seq if seq is None else seq,
-            "html": str(render_turn(view, self.root)),
-        }
-        self.send(run.owner_id, "turn_state", payload)
-        return payload
+            return
+        payload = _state(view.chat_id, run.id, run.seq if seq is None else seq, run.status)
+        self.send(run.owner_id, "turn_state", payload | {"html": str(render_turn(view, self.root))})
+
+    def new_chat(self, owner_id: int, chat_id: int, run_id: int) -> None:
+        """No page shows its first turn yet, so that need not be drawn."""
+        self.send(owner_id, "turn_state", _state(chat_id, run_id, 0, "pending"))
 
     def chat_changed(self, owner_id: int | None, chat_id: int, **details: object) -> None:
         """For what no turn's event covers, such as a new title or another branch."""
@@ -62,9 +65,9 @@ class TurnAnnouncer:
             self._send("turn_text", event, {"text": "", "reasoning": event.text})
         elif isinstance(event, TurnStarted) and not event.resumed:
             self._send("turn_state", event, {"status": "running"})  # Nothing else looks different.
-        elif event.visible and not isinstance(
-            event, ToolStarted | ToolProgress
-        ):  # The agent's own.
+        elif isinstance(event, ToolStarted | ToolProgress):
+            pass  # The agent broadcasts these itself.
+        elif event.visible:
             self._markdown = LiveMarkdown()
             try:
                 self._announcer.turn(self._run.id, seq=event.seq)

@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, bindparam, func, select
+from sqlalchemy import Connection, bindparam, select
 from sqlalchemy.exc import IntegrityError
 
 from webapp.agentlib import ChatAgent
@@ -18,7 +18,7 @@ from webapp.storage.attachments import attach
 from webapp.storage.columns import now
 from webapp.storage.contexts import title_from
 from webapp.storage.database import database
-from webapp.storage.runs import new_trace_id
+from webapp.storage.runs import new_trace_id, unfinished_turns
 from webapp.storage.statements import insert_row, update_row
 
 MAX_MESSAGE = 2_000_000
@@ -27,9 +27,6 @@ MAX_QUEUED_PER_CHAT = 20
 
 _REPEAT = select(AgentRun.id, AgentRun.context_id).where(
     AgentRun.owner_id == bindparam("owner"), AgentRun.client_id == bindparam("client")
-)
-_UNFINISHED = select(func.count()).where(
-    AgentRun.context_id == bindparam("chat"), AgentRun.in_chat, AgentRun.finished_at.is_(None)
 )
 
 
@@ -77,7 +74,7 @@ class Sending:
         def write(connection: Connection) -> Accepted:
             if repeat := self._repeat(connection, chat.id):
                 return repeat
-            if unfinished_turns(connection, chat) >= MAX_QUEUED_PER_CHAT:
+            if _turns_ahead(connection, chat) >= MAX_QUEUED_PER_CHAT:
                 raise Refused(f"At most {MAX_QUEUED_PER_CHAT} messages can wait in a chat.", 429)
             return self._queue(connection, chat.id, chat.id, message)
 
@@ -167,16 +164,16 @@ class Sending:
         return Accepted(chat_id, insert_row(connection, AgentRun, run | place))
 
 
-def unfinished_turns(connection: Connection, chat: AgentContext) -> int:
+def _turns_ahead(connection: Connection, chat: AgentContext) -> int:
     try:
         chat.tip(connection, lock=True)
     except LookupError:
         raise Refused("This chat has been deleted.", 404) from None
-    return connection.scalar(_UNFINISHED, {"chat": chat.id}) or 0
+    return len(unfinished_turns(connection, chat.id))
 
 
 def require_idle(connection: Connection, chat: AgentContext) -> None:
-    if unfinished_turns(connection, chat):
+    if _turns_ahead(connection, chat):
         raise Refused("Wait for the reply to finish, or stop it, first.", 409)
 
 

@@ -14,14 +14,15 @@ from webapp.agents.registry import Registry
 from webapp.agents.stored import DRAFT
 from webapp.runtime.announcer import Announcer, TurnAnnouncer
 from webapp.scheduling import on_any_core
-from webapp.storage import AgentContext, AgentRun, Approval, User, statements
+from webapp.storage import AgentContext, AgentRun, Approval, User
 from webapp.storage.database import database
 from webapp.storage.outages import is_outage
+from webapp.storage.runs import unfinished_turns
 
 log = logging.getLogger(__name__)
 _ONLY_FILES = "See what is attached."  # For an action, which needs a message that is not blank.
 _STALLED = "The database is full or out of reach. This reply will go on when it is back."
-_UNFINISHED = (
+_NEXT = (
     select(AgentRun, AgentContext, User)
     .join(AgentContext, AgentContext.id == AgentRun.context_id)
     .join(User, User.id == AgentRun.owner_id)
@@ -31,7 +32,6 @@ _UNFINISHED = (
     .order_by(AgentRun.status == "pending", AgentRun.id)
     .limit(1)
 )
-_ANY_UNFINISHED = select(AgentRun.id).filter_by(context_id=bindparam("chat"), finished_at=None)
 
 
 class MissingAgentError(TurnError):
@@ -53,10 +53,10 @@ def agent_for(registry: Registry, chat: AgentContext, user: User) -> type[ChatAg
 def next_turn(chat_id: int) -> tuple[AgentRun, AgentContext, User] | None:
     """The run to work on, unless one is running or is still waiting for a decision."""
     with database().read() as connection:
-        if not statements.run(connection, _ANY_UNFINISHED, {"chat": chat_id}):
+        if not unfinished_turns(connection, chat_id):
             return None  # As after most turns, and far quicker to find out.
         with database().session(connection) as session:
-            found = session.execute(_UNFINISHED, {"chat": chat_id}).first()
+            found = session.execute(_NEXT, {"chat": chat_id}).first()
     if found is None or found[0].status == "running":
         return None
     run, chat, user = found

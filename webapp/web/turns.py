@@ -40,9 +40,8 @@ def begin(accepted: Accepted, *, new_chat: bool = False) -> None:
     """Show the question in every tab, and then have it answered."""
     service = runtime()
     service.announcer.root = request.script_root
-    if accepted.is_new and new_chat:  # No page shows it yet, so it need not be drawn.
-        state = {"chat_id": accepted.chat_id, "turn_id": accepted.run_id}
-        service.announcer.send(me().id, "turn_state", state | {"seq": 0, "status": "pending"})
+    if accepted.is_new and new_chat:
+        service.announcer.new_chat(me().id, accepted.chat_id, accepted.run_id)
     elif accepted.is_new:
         service.announcer.turn(accepted.run_id)
     service.workers.wake(accepted.chat_id)
