@@ -114,9 +114,9 @@ class Registry:
     def _forget_modules(self) -> None:
         for name, module in sys.modules.copy().items():  # Another thread may be importing.
             source = getattr(module, "__dict__", {}).get("__file__") or ""
-            top = Path(source.removeprefix(f"{self.directory}/")).parts[:1]
+            top = source.removeprefix(f"{self.directory}/").partition("/")[0]
             # By name too: the directory may hold a virtual environment, or Glassdesk itself.
-            ours = top and top[0].removesuffix(".py") == name.removeprefix("_agent_").split(".")[0]
+            ours = top.removesuffix(".py") == name.removeprefix("_agent_").split(".")[0]
             if ours and name.split(".")[0] != "webapp":
                 del sys.modules[name]
         importlib.invalidate_caches()
