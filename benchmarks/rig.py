@@ -22,7 +22,7 @@ import psutil
 from playwright.sync_api import Browser, sync_playwright
 
 from benchmarks.adapter import PASSWORD
-from tests.support.chromium import FLAGS, system_chromium
+from tests.support.chromium import FLAGS, WHOLE, system_chromium
 
 HERE = Path(__file__).resolve().parent
 HARNESS = Path(os.environ.get("BENCH_HARNESS", HERE.parent.parent / "shared/bench")).resolve()
@@ -111,7 +111,7 @@ def serving(
 def chromium() -> Iterator[Browser]:
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(
-            executable_path=system_chromium(),
+            executable_path=system_chromium(WHOLE),
             # The peers' pages ask other hosts for fonts. They are left out, in the peers' favour.
             args=[*FLAGS, "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
         )

@@ -1,3 +1,4 @@
+import gc
 import os
 import re
 import shutil
@@ -40,6 +41,12 @@ def pytest_collection_modifyitems(config, items):
         others = [item for item in items if not _suits_either_database(item)]
         config.hook.pytest_deselected(items=others)
         items[:] = filter(_suits_either_database, items)
+
+
+def pytest_collection_finish():
+    """By default, an eighth of the run goes to looking for garbage among modules and tests."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def _suits_either_database(item):

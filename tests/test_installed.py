@@ -16,8 +16,9 @@ pytestmark = pytest.mark.slow
 
 def test_the_wheel_completes_a_turn_from_an_empty_directory(mock_server, tmp_path, monkeypatch):
     subprocess.run([sys.executable, "-m", "build", "-o", "dist", REPOSITORY], check=True)
-    subprocess.run([sys.executable, "-m", "venv", "venv"], check=True)
-    subprocess.run(["venv/bin/pip", "install", "-q", *Path("dist").glob("*.whl")], check=True)
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", "venv"], check=True)
+    install = [sys.executable, "-m", "pip", "--python", "venv", "install", "-q", "--no-compile"]
+    subprocess.run([*install, *Path("dist").glob("*.whl")], check=True)
     program = str(tmp_path / "venv/bin/glassdesk")
     (tmp_path / "empty").mkdir()
     monkeypatch.chdir(tmp_path / "empty")
