@@ -42,7 +42,7 @@ def test_an_open_page_loses_nothing_while_redis_restarts(worker, redis, client, 
 
     redis.kill()
     mock_server.release("a")
-    eventually(lambda: "two" in AgentRun.select().first().partial["text"])
+    eventually(lambda: "two" in (AgentRun.select().first().partial or {}).get("text", ""))
     page.evaluate("document.body.addEventListener('catch-up', () => heard('back'))")
     redis.start()
     eventually(lambda: page.evaluate("true") and "back" in heard)
