@@ -13,7 +13,7 @@ import httpx2
 from tests.support import postgres
 from tests.support.cluster import Redis, hang_up
 from tests.support.mock_provider import MockProvider
-from tests.support.server import Remote
+from tests.support.server import Regular
 from webapp.agentlib import configure
 
 AGENT = '''
@@ -103,13 +103,11 @@ def servers(scaled):
     shutil.rmtree(directory)
 
 
-class Person(Remote):
+class Person(Regular):
     """Tries again, as someone does who is shown an error."""
 
     def __init__(self, url, name):
         super().__init__(url, name)
-        token = re.search(r'name="csrf-token" content="([^"]+)"', self.get("/").text)[1]
-        self.headers["X-CSRFToken"] = token
         self.server_errors = 0
 
     def insist(self, method, path, **fields):

@@ -6,7 +6,6 @@ Everything goes through HTTP or a command, against a mock that answers at once. 
 else chats without a pause, and their longest wait for a first or later token is noted for each job.
 """
 
-import json
 import re
 import sqlite3
 import statistics
@@ -20,17 +19,15 @@ from contextlib import closing
 from benchmarks import inputs, rig
 from benchmarks.adapter import PASSWORD
 from benchmarks.table import figure
-from tests.support.server import Listener, Remote
+from tests.support.server import Listener, Regular
 
 QUICK = "pace 1 0\nsay Done."
 
 
-class Person(Remote):
+class Person(Regular):
     def __init__(self, server, name):
         super().__init__(server.url, name, PASSWORD)
         self.timeout, self.server, self.name = 600, server, name
-        token = re.search(r'name="csrf-token" content="([^"]+)"', self.get("/").text)[1]
-        self.headers["X-CSRFToken"] = token
         self.listener = Listener(server.url, self.cookies["glassdesk"])
 
     def read(self, path):
@@ -43,24 +40,20 @@ class Person(Remote):
 
     def events(self):
         """Those of a turn, up to its end."""
-        while True:
-            if (packet := self.listener.socket.recv(600)) == "2":
-                self.listener.socket.send("3")
-            elif packet.startswith("42"):
-                yield (event := json.loads(packet[2:])[1])
-                assert event.get("status") != "failed", event
-                if event.get("status") == "complete":
-                    return
+        for _, event in self.listener.stream(600):
+            yield event
+            assert event.get("status") != "failed", event
+            if event.get("status") == "complete":
+                return
 
     def ask(self, message, agent="assistant", chat=None, files=None):
         path = f"{chat}/turns" if chat else "/chats"
-        self.reconnect()
         chat = self.send_form(path, files, agent=agent, message=message)
         self.turn = list(self.events())[-1]["turn_id"]
         return chat
 
     def reconnect(self):
-        """Nobody has answered the server's pings in between."""
+        """Other jobs leave the server's pings unanswered, and their events unread."""
         self.listener.socket.close()
         self.listener = Listener(self.server.url, self.cookies["glassdesk"])
 
@@ -190,7 +183,8 @@ def main():
         (bystander := Bystander(Person(server, "user0"))).start()
         time.sleep(5)
         for scale, name in ((1, "user1"), (10, "user2")):
-            for job, repeats, work in jobs(Person(server, name), command, scale):
+            for job, repeats, work in jobs(me := Person(server, name), command, scale):
+                me.reconnect()
                 time.sleep(0.3)
                 seen, taken = len(bystander.lags), []
                 for _ in range(repeats):

@@ -7,7 +7,6 @@ to their directory. Peers are installed under BENCH_PEERS, or else in a temporar
 import os
 import re
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
@@ -23,6 +22,7 @@ from playwright.sync_api import Browser, sync_playwright
 
 from benchmarks.adapter import PASSWORD
 from tests.support.chromium import FLAGS, WHOLE, system_chromium
+from tests.support.server import free_port
 
 HERE = Path(__file__).resolve().parent
 HARNESS = Path(os.environ.get("BENCH_HARNESS", HERE.parent.parent / "shared/bench")).resolve()
@@ -72,11 +72,6 @@ def peer_environment(name: str) -> Path:
 
 def program() -> Path:
     return peer_environment("glassdesk") / "bin/glassdesk"
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
 
 
 @contextmanager

@@ -7,7 +7,6 @@ Each chat opens a socket, takes five turns with tools and approvals, and gives w
 """
 
 import argparse
-import json
 import random
 import statistics
 import threading
@@ -26,15 +25,12 @@ SAMPLE_SECONDS = 5
 _ENDINGS = ("complete", "failed", "interrupted", "cancelled")
 
 
-def endings(socket, chat_id):
+def endings(listener, chat_id):
     """Each state in which one of the chat's turns waits or has ended."""
-    while True:
-        if (packet := socket.recv(120)) == "2":
-            socket.send("3")
-        elif packet.startswith('42["turn_state"'):
-            state = json.loads(packet[2:])[1]
-            if state["chat_id"] == chat_id and state["status"] in ("waiting", *_ENDINGS):
-                yield state
+    for name, state in listener.stream(120):
+        is_ours = name == "turn_state" and state["chat_id"] == chat_id
+        if is_ours and state["status"] in ("waiting", *_ENDINGS):
+            yield state
 
 
 def talk(url, name, done):
@@ -51,7 +47,7 @@ def talk(url, name, done):
                     chat = sent.headers["Location"]
                     path = f"{chat}/turns"
                     person.insist("GET", chat)
-                    for state in endings(listener.socket, int(chat.rpartition("/")[2])):
+                    for state in endings(listener, int(chat.rpartition("/")[2])):
                         if state["status"] in _ENDINGS:
                             ended[state["status"]] += 1
                             break

@@ -7,12 +7,13 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import httpx2
 from websockets.sync.client import connect
 
-from tests.support.web import eventually
+from tests.support.web import csrf_token, eventually
 
 GLASSDESK = str(Path(sys.executable).with_name("glassdesk"))
 PASSWORD = "correct horse battery"
@@ -75,10 +76,11 @@ class Remote(httpx2.Client):
     def __enter__(self):
         return self
 
+    def token(self):
+        return csrf_token(self.get("/login", follow_redirects=True).text)
+
     def submit(self, path, **fields):
-        page = self.get("/login", follow_redirects=True).text
-        token = re.search(r'name="csrf-token" content="([^"]+)"', page)[1]
-        return self.post(path, data={"csrf_token": token, **fields})
+        return self.post(path, data={"csrf_token": self.token(), **fields})
 
     def start_chat(self, message, agent="assistant"):
         return self.submit("/chats", agent=agent, message=message).headers["Location"]
@@ -87,6 +89,14 @@ class Remote(httpx2.Client):
         """The chat's page, once one of its turns has this status."""
         pattern = f'class="turn"[^>]* data-status="{status}"'
         return eventually(lambda: re.search(pattern, self.get(chat).text), seconds).string
+
+
+class Regular(Remote):
+    """Sends the CSRF token as a header, so that a form takes one request."""
+
+    def __init__(self, url, name, password=PASSWORD):
+        super().__init__(url, name, password)
+        self.headers["X-CSRFToken"] = self.token()
 
 
 class Listener:
@@ -104,11 +114,22 @@ class Listener:
         while not (packet := self.socket.recv(10)).startswith("40"):
             assert not packet.startswith("44"), packet
 
+    def _receive(self, seconds):
+        deadline = time.monotonic() + seconds
+        while (packet := self.socket.recv(deadline - time.monotonic())) == "2":  # A ping.
+            self.socket.send("3")
+        return packet
+
     def _read(self):
-        packet = self.socket.recv(15)
-        if packet.startswith("42"):
+        if (packet := self._receive(15)).startswith("42"):
             self.events.append(tuple(json.loads(packet[2:])))
         return packet
+
+    def stream(self, seconds):
+        """Each event's name and payload from now on. None is kept."""
+        while True:
+            if (packet := self._receive(seconds)).startswith("42"):
+                yield json.loads(packet[2:])
 
     def until(self, name, **fields):
         """Read up to the first event that matches, and return its payload."""

@@ -81,12 +81,15 @@ def settled(chat_id):
     return turns.last()
 
 
+def csrf_token(page):
+    return re.search(r'name="csrf-token" content="([^"]+)"', page)[1]
+
+
 class Client(FlaskClient):
     """Someone with a browser and no scripts."""
 
     def token(self):
-        page = self.get("/login", follow_redirects=True).text
-        return re.search(r'name="csrf-token" content="([^"]+)"', page)[1]
+        return csrf_token(self.get("/login", follow_redirects=True).text)
 
     def submit(self, url, headers=None, **fields):
         return self.post(url, data={"csrf_token": self.token(), **fields}, headers=headers)
