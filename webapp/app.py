@@ -23,7 +23,7 @@ from webapp.web.access import SIGN_IN_LASTS, logins, require_sign_in, signed_in_
 from webapp.web.extensions import IdConverter, LazyRule, db
 from webapp.web.proxy import BehindProxy
 from webapp.web.request_rate import MinuteCounts, limit_request_rate
-from webapp.web.sockets import serve_sockets
+from webapp.web.sockets import Sockets
 
 
 def _blueprints() -> Iterator[Blueprint]:
@@ -60,13 +60,14 @@ def create_app(settings: Settings | None = None) -> Flask:
     logins.init_app(app, add_context_processor=False)
     Htmx(app)
     shared = SharedRedis(settings.redis_url) if settings.redis_url else None
-    sockets = serve_sockets(app, settings, shared)
-    app.wsgi_app = BehindProxy(app.wsgi_app, settings)  # type: ignore[method-assign]
+    app.extensions["sockets"] = sockets = Sockets(app, settings, shared)
+    app.wsgi_app = BehindProxy(sockets, settings)  # type: ignore[method-assign]
     announcer = Announcer(lambda name, payload, room: sockets.server.emit(name, payload, room))
     announcer.root = settings.root()
     with app.app_context():
         configure(settings=settings, engine=db.engine, broadcast=announcer.tool_status)
     runtime = Runtime(settings, Registry(settings.agents), announcer, shared)
+    runtime.load_sockets = lambda: sockets.server
     app.extensions["runtime"] = runtime
 
     app.before_request(runtime.start)

@@ -82,6 +82,7 @@ def test_gunicorn_serves_wsgi_py_and_lets_a_reply_finish_on_sigterm(ann, mock_se
 def test_creating_the_app_starts_no_thread_and_loads_no_heavy_library():
     script = (
         "import sys, threading; from webapp.app import create_app; create_app()\n"
-        "print(threading.active_count(), *{'openai', 'mcp', 'numpy', 'pypdf'} & set(sys.modules))"
+        "heavy = {'openai', 'mcp', 'numpy', 'pypdf', 'socketio', 'aiohttp', 'requests'}\n"
+        "print(threading.active_count(), *heavy & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1\n"

@@ -42,7 +42,7 @@ def test_a_socket_that_stops_reading_is_dropped_and_others_stay(
     monkeypatch.setattr(stalled_sockets, "STALLED_SECONDS", 1000)
     monkeypatch.setattr(stalled_sockets, "MAX_BACKLOG_CHARACTERS", 2**40)
     monkeypatch.setattr(stalled_sockets, *limit)
-    server, address = app.extensions["socketio"].server, urlsplit(site)
+    server, address = app.extensions["sockets"].server, urlsplit(site)
     with (
         Listener(site, session_cookie(app, bob)) as reader,
         socket.create_connection((address.hostname, address.port)) as stalled,

@@ -68,7 +68,7 @@ def test_a_setting_that_cannot_be_right_is_refused_by_name(name, value):
 
 def test_a_turn_picked_up_after_a_restart_is_pushed_with_the_prefix(alice, mock_server):
     app, pushed = create_app(Settings(url="https://chat.test/ai", titles=False)), []
-    app.extensions["socketio"].server.emit = lambda name, payload, room: pushed.append(payload)
+    app.extensions["sockets"].server.emit = lambda name, payload, room: pushed.append(payload)
     runtime = app.extensions["runtime"]
     accepted = Sending(alice, runtime.registry.default).new_chat("Hi")
 

@@ -54,6 +54,7 @@ class Runtime:
         self.limits = RateLimits(shared)
         self.sweeper = Sweeper()
         self.api = ApiTraffic(settings)
+        self.load_sockets: Callable[[], object] = lambda: None  # A worker has none.
         self._unlock: Callable[[], object] | None = None
         self._started = False
         self._starting = threading.Lock()
@@ -132,6 +133,7 @@ class Runtime:
             embedded.start()
         if self._closed.wait(0.2):
             return
+        self.load_sockets()
         load_sdk()
         if self.tasks:
             self.tasks.load()

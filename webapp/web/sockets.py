@@ -11,8 +11,6 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 import orjson
 from flask import Flask, current_app
 from flask_login import current_user
-from flask_socketio import SocketIO, join_room
-from socketio.packet import Packet
 from sqlalchemy import select
 from werkzeug.exceptions import Forbidden, HTTPException, TooManyRequests
 
@@ -42,23 +40,21 @@ class _FastJson:
         return dump_json(value).decode()
 
 
-class _TextPacket(Packet):  # type: ignore[misc]
-    uses_binary_events = False  # Or each event is searched for bytes.
-
-
 def sign_in_room(sign_in_id: int) -> str:
     return f"sign-in:{sign_in_id}"
 
 
 def close_sockets(room: str) -> None:
-    server = current_app.extensions["socketio"].server
+    server = current_app.extensions["sockets"].server
     for sid, _ in list(server.manager.get_participants("/", room)):
         server.disconnect(sid)
 
 
 def close_ended_sockets() -> None:
     """Send away the pages whose sign-ins have been ended, or have expired."""
-    server = current_app.extensions["socketio"].server
+    if not current_app.extensions["sockets"].any_open:
+        return
+    server = current_app.extensions["sockets"].server
     rooms = {r for r in list(server.manager.rooms.get("/", ())) if str(r).startswith("sign-in:")}
     ids = [int(room.partition(":")[2]) for room in rooms]
     live = select(SignIn.id).where(SignIn.id.in_(ids), SignIn.expires_at > now())
@@ -69,32 +65,38 @@ def close_ended_sockets() -> None:
         close_sockets(room)
 
 
-def serve_sockets(app: Flask, settings: Settings, shared: SharedRedis | None) -> SocketIO:
-    relay = None
-    if shared:
-        from webapp.agentlib.relay import Relay
+def _new_server(app: Flask, shared: SharedRedis | None) -> Any:
+    from flask_socketio import SocketIO
+    from socketio.packet import Packet
 
-        relay = Relay(shared)
+    from webapp.agentlib.relay import Relay
+
+    class TextPacket(Packet):  # type: ignore[misc]
+        uses_binary_events = False  # Or each event is searched for bytes.
+
+    app.extensions["socketio"] = sockets = SocketIO()
+    # Given the app, it would put itself in front of `Sockets` and of the proxy's middleware.
     # Engine.IO's default lets only our own origin connect.
-    sockets = SocketIO(
-        app,
-        client_manager=relay,
+    sockets.init_app(
+        None,
+        client_manager=Relay(shared) if shared else None,
         async_mode="threading",
         transports=["websocket"],
         json=_FastJson,
-        serializer=_TextPacket,
+        serializer=TextPacket,
         max_http_buffer_size=16_384,
         async_handlers=False,
     )
     sockets.on_event("connect", _connect)
     sockets.on_event("subscribe", _subscribe)
-    app.wsgi_app = _Gate(app, app.wsgi_app, settings)  # type: ignore[method-assign]
-    return sockets
+    return sockets.server
 
 
 def _connect(auth: object = None) -> bool:
     if (user := signed_in_user()) is None:
         return False
+    from flask_socketio import join_room
+
     join_room(user_room(user.id))
     join_room(sign_in_room(current_user.sign_in_id))
     return True
@@ -136,17 +138,31 @@ def _tool_state(call: Any, partial: Json) -> Json:
     }
 
 
-class _Gate:
-    """Each open socket holds one of the server's threads, so count them before they open."""
+class Sockets:
+    """Middleware. Each open socket holds a thread, so they are counted before they open."""
 
-    def __init__(self, app: Flask, inner: WSGIApplication, settings: Settings) -> None:
-        self._app, self._inner, self._settings = app, inner, settings
+    def __init__(self, app: Flask, settings: Settings, shared: SharedRedis | None) -> None:
+        self._app, self._inner, self._settings, self._shared = app, app.wsgi_app, settings, shared
+        self._server: Any = None
+        self._loading = threading.Lock()
         self._open: Counter[int] = Counter()
         self._lock = threading.Lock()
         self._watching = False
 
+    @property
+    def server(self) -> Any:
+        """Loaded on first use. It imports two HTTP clients, a sixth of the start-up."""
+        if self._server is None:
+            with self._loading:
+                self._server = self._server or _new_server(self._app, self._shared)
+        return self._server
+
+    @property
+    def any_open(self) -> bool:
+        return bool(self._open)
+
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        if not environ.get("PATH_INFO", "").startswith("/socket.io"):
+        if not environ.get("PATH_INFO", "").startswith("/socket.io/"):
             return self._inner(environ, start_response)
         try:
             user_id = self._admit(environ)
@@ -155,7 +171,8 @@ class _Gate:
         # Events are small, and compressing them takes a third of a megabyte for each socket.
         environ.pop("HTTP_SEC_WEBSOCKET_EXTENSIONS", None)
         try:
-            return self._inner(environ, start_response)  # Returns when the socket closes.
+            handle: WSGIApplication = self.server.handle_request  # It returns at the socket's end.
+            return handle(environ | {"flask.app": self._app}, start_response)
         finally:
             with self._lock:
                 self._open -= Counter([user_id])
@@ -179,7 +196,7 @@ class _Gate:
 
     def _watch(self) -> None:
         """Another process, such as the command line, can end a sign-in too."""
-        stalled = StalledSockets(self._app.extensions["socketio"].server)
+        stalled = StalledSockets(self.server)
         while True:
             time.sleep(_WATCH_SECONDS)
             with self._lock:
