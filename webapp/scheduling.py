@@ -25,7 +25,18 @@ _tuned = threading.Event()
 def tune_interpreter() -> None:
     _tuned.set()
     share_interpreter(0)
-    gc.set_threshold(20_000)  # At 700, a fifth of the start-up goes to looking for garbage.
+    gc.set_threshold(20_000)  # At 700, a fifth of any import goes to looking for garbage.
+
+
+@contextmanager
+def loading() -> Iterator[None]:
+    """For imports. What they make stays for good, so no search for garbage need look at it."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def share_interpreter(turns: int) -> None:

@@ -18,7 +18,7 @@ from gunicorn.arbiter import Arbiter
 from gunicorn.workers.gthread import ThreadWorker
 
 from webapp.config import Settings, SettingsError, set_up_logging
-from webapp.scheduling import choose_core, keep_to_core
+from webapp.scheduling import choose_core, keep_to_core, loading
 
 log = logging.getLogger(__name__)
 PAGE_THREADS = 64  # Kept free of sockets and API requests, so that neither can starve pages.
@@ -140,7 +140,12 @@ class Server(BaseApplication):  # type: ignore[misc]
         super().__init__()
 
     def run(self) -> None:
-        """Migrate first: a fault is then one sentence, and a long migration meets no timeout."""
+        self._migrate()
+        super().run()
+
+    @loading()
+    def _migrate(self) -> None:
+        """Before the fork: a fault is then one sentence, and a long migration meets no timeout."""
         from sqlalchemy import create_engine
 
         from webapp.storage.database import Database, engine_options
@@ -154,12 +159,12 @@ class Server(BaseApplication):  # type: ignore[misc]
             migrate(Database(engine))
         finally:
             engine.dispose()  # No connection may cross the fork.
-        super().run()
 
     def load_config(self) -> None:
         for name, value in {**gunicorn_settings(self._settings), "bind": self._address}.items():
             self.cfg.set(name, value)
 
+    @loading()
     def load(self) -> Any:
         from webapp.app import create_app
 

@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,16 @@ from webapp.cli import main
 
 def run(*arguments, stdin=None):
     return CliRunner().invoke(main, arguments, input=stdin, catch_exceptions=False)
+
+
+def test_help_describes_every_command_and_loads_none():
+    command = [sys.executable, "-X", "importtime", "-c", "from webapp.cli import main; main()"]
+    shown = subprocess.run([*command, "--help"], capture_output=True, text=True, check=True)
+
+    for name in main.list_commands(None):
+        summary = main.get_command(None, name).help.partition(". ")[0].partition("\n")[0]
+        assert f" {name} {summary}" in " ".join(shown.stdout.split())
+    assert "click" in shown.stderr and "pydantic" not in shown.stderr
 
 
 def test_init_creates_the_database_and_an_agents_own_tables():

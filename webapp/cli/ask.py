@@ -7,6 +7,7 @@ from webapp import agentlib as lib
 from webapp.agentlib.environment import environment
 from webapp.agentlib.errors import explain
 from webapp.agents.registry import Registry
+from webapp.cli._people import user_named
 from webapp.config import set_up_logging
 from webapp.rendering.formats import duration, plural, pretty, spending, unmasked
 
@@ -27,18 +28,15 @@ def command(
     lib.configure()
     set_up_logging(environment.settings)
     registry = Registry(environment.settings.agents)
-    fields: dict[str, Any] = {"chat_id": chat_id}
-    if user_name:
-        fields["user"] = lib.User.named(user_name)
-        if fields["user"] is None:
-            raise click.ClickException(f"There is no user named {user_name}.")
-        if fields["user"].disabled:
-            raise click.ClickException(f"{user_name} is disabled. Enable the account first.")
-    if (agent_class := registry.find(agent, fields.get("user"))) is None:
-        known = ", ".join(registry.available_to(fields.get("user")))
+    user = user_named(user_name) if user_name else None
+    if user and user.disabled:
+        raise click.ClickException(f"{user.name} is disabled. Enable the account first.")
+    if (agent_class := registry.find(agent, user)) is None:
+        known = ", ".join(registry.available_to(user))
         if agent in registry.agents:
             raise click.ClickException(f"Only some people may use {agent}. Name one with --user.")
         raise click.ClickException(f"No agent is named {agent}. Try: {known}.")
+    fields: dict[str, Any] = {"chat_id": chat_id, "user": user}  # A script may have no user.
     terminal = _Terminal()
     try:
         instance = agent_class(**fields)

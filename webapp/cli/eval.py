@@ -7,6 +7,7 @@ import click
 from webapp import agentlib as lib
 from webapp.agentlib.environment import environment
 from webapp.agents.registry import Registry
+from webapp.cli._people import user_named
 from webapp.config import set_up_logging
 from webapp.evals.candidates import Candidate
 from webapp.evals.ci import Line, junit, lines_of
@@ -18,6 +19,7 @@ from webapp.evals.sets import cases_in, create_set
 from webapp.providers.catalog import qualified
 from webapp.rendering.formats import money, plural, spending, unmasked
 from webapp.storage import EvalResult, EvalRun, EvalSet
+from webapp.storage.users import AccountError
 
 _MARKS = {
     "passed": ("✓", "green", ""),
@@ -56,13 +58,11 @@ def command(
     """
     lib.configure()
     set_up_logging(environment.settings)
-    user = lib.User.named(user_name) if user_name else None
-    if user_name and user is None:
-        raise _CannotTell(f"There is no user named {user_name}.")
     # A pipeline that is cancelled ends its run, and leaves no copy of the file behind.
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     copy = None
     try:
+        user = user_named(user_name) if user_name else None
         if Path(wanted).is_file():
             test_set = copy = _copy_of(Path(wanted), user)
         else:
@@ -79,7 +79,7 @@ def command(
         if report:
             Path(report).parent.mkdir(parents=True, exist_ok=True)
             Path(report).write_bytes(junit(test_set.name, candidate.agent, lines))
-    except (EvalError, OSError) as error:
+    except (AccountError, EvalError, OSError) as error:
         raise _CannotTell(unmasked(str(error))) from None
     finally:
         signal.signal(signal.SIGTERM, before)

@@ -1,18 +1,15 @@
 import sys
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import click
 from sqlalchemy import Connection
 
 from webapp.agentlib import configure
+from webapp.cli._people import ACTOR, user_named
 from webapp.storage import User, accounts
 from webapp.storage.audit import record
 from webapp.storage.database import database
-from webapp.storage.users import AccountError
 
-ACTOR = "Command line"
 password_option = click.option(
     "--password-stdin", is_flag=True, help="Read the password from standard input."
 )
@@ -23,7 +20,7 @@ def command() -> None:
     """Manage who can sign in."""
 
 
-def read_password(from_stdin: bool) -> str:
+def _read_password(from_stdin: bool) -> str:
     if from_stdin:
         return sys.stdin.readline().rstrip("\r\n")
     if not sys.stdin.isatty():
@@ -37,7 +34,7 @@ def read_password(from_stdin: bool) -> str:
 @password_option
 def add(names: tuple[str, ...], admin: bool, password_stdin: bool) -> None:
     """Add people, all with the same password. If one cannot be added, none is."""
-    password = read_password(password_stdin)
+    password = _read_password(password_stdin)
     configure()
 
     def save(connection: Connection) -> None:
@@ -45,24 +42,10 @@ def add(names: tuple[str, ...], admin: bool, password_stdin: bool) -> None:
             accounts.insert_user(connection, user)
             record(connection, ACTOR, "Added an account", user, "As an admin" if admin else "")
 
-    try:
-        with ThreadPoolExecutor(4) as pool:  # Hashing is slow on purpose.
-            users = list(pool.map(lambda name: User.build(name, password, admin=admin), names))
-        database().write(save)
-    except AccountError as error:
-        raise click.ClickException(str(error)) from None
+    with ThreadPoolExecutor(4) as pool:  # Hashing is slow on purpose.
+        users = list(pool.map(lambda name: User.build(name, password, admin=admin), names))
+    database().write(save)
     click.echo(f"Added {', '.join(user.name for user in users)}.")
-
-
-@contextmanager
-def _changing(name: str) -> Iterator[User]:
-    configure()
-    if (user := User.named(name)) is None:
-        raise click.ClickException(f"There is no user named {name}. See `glassdesk users list`.")
-    try:
-        yield user
-    except AccountError as error:
-        raise click.ClickException(str(error)) from None
 
 
 @command.command("list")
@@ -70,10 +53,8 @@ def list_users() -> None:
     """Print each name, role and state, separated by tabs."""
     configure()
     for user in User.select().order_by(User.name_key):
-        role, state = (
-            "admin" if user.is_admin else "member",
-            "disabled" if user.disabled else "active",
-        )
+        role = "admin" if user.is_admin else "member"
+        state = "disabled" if user.disabled else "active"
         click.echo(f"{user.name}\t{role}\t{state}")
 
 
@@ -82,8 +63,9 @@ def list_users() -> None:
 @password_option
 def reset_password(name: str, password_stdin: bool) -> None:
     """Give someone a new password, sign them out everywhere, and revoke their API keys."""
-    with _changing(name) as user:
-        accounts.reset_password(ACTOR, user, read_password(password_stdin))
+    configure()
+    user = user_named(name)
+    accounts.reset_password(ACTOR, user, _read_password(password_stdin))
     still = " The account is still disabled." if user.disabled else ""
     click.echo(f"{user.name} has a new password, no API keys, and is signed out everywhere.{still}")
 
@@ -93,8 +75,9 @@ def reset_password(name: str, password_stdin: bool) -> None:
 @click.argument("role", type=click.Choice(["admin", "member"], case_sensitive=False))
 def role(name: str, role: str) -> None:
     """Make someone an admin or a member."""
-    with _changing(name) as user:
-        accounts.set_role(ACTOR, user, admin=role == "admin")
+    configure()
+    user = user_named(name)
+    accounts.set_role(ACTOR, user, admin=role == "admin")
     click.echo(f"{user.name} is {'an admin' if role == 'admin' else 'a member'}.")
 
 
@@ -102,8 +85,9 @@ def role(name: str, role: str) -> None:
 @click.argument("name")
 def disable(name: str) -> None:
     """Sign someone out and keep them out. Their data stays."""
-    with _changing(name) as user:
-        accounts.disable(ACTOR, user)
+    configure()
+    user = user_named(name)
+    accounts.disable(ACTOR, user)
     click.echo(f"{user.name} is disabled.")
 
 
@@ -111,6 +95,7 @@ def disable(name: str) -> None:
 @click.argument("name")
 def enable(name: str) -> None:
     """Let someone who was disabled sign in again."""
-    with _changing(name) as user:
-        accounts.enable(ACTOR, user)
+    configure()
+    user = user_named(name)
+    accounts.enable(ACTOR, user)
     click.echo(f"{user.name} can sign in again.")

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from sqlalchemy import Connection, ForeignKey, bindparam, func, select
 from sqlalchemy.orm import Mapped, mapped_column
 
-from webapp.storage.audit import record
+from webapp.storage.audit import Actor, record
 from webapp.storage.base import Record
 from webapp.storage.columns import now
 from webapp.storage.database import database
@@ -45,9 +45,8 @@ def create_key(user: User, name: str, *, made_by: str | None = None) -> str:
     row = {"user_id": user.id, "name": name, "ending": token[-4:], "token_hash": hash_token(token)}
 
     def write(connection: Connection) -> None:
-        if (
-            connection.scalar(select(func.count()).where(ApiKey.user_id == user.id)) or 0
-        ) >= MAX_KEYS:
+        held = select(func.count()).where(ApiKey.user_id == user.id)
+        if connection.execute(held).scalar_one() >= MAX_KEYS:
             raise AccountError(f"One person can have {MAX_KEYS} keys. Revoke one first.")
         insert_row(connection, ApiKey, row)
         if made_by:
@@ -55,6 +54,16 @@ def create_key(user: User, name: str, *, made_by: str | None = None) -> str:
 
     database().write(write)
     return token
+
+
+def revoke_key(actor: Actor, user: User, key: ApiKey) -> None:
+    """Someone else's key, which goes in the audit log."""
+
+    def write(connection: Connection) -> None:
+        if connection.execute(ApiKey.__table__.delete().filter_by(id=key.id)).rowcount:
+            record(connection, actor, "Revoked an API key", user, key.name)
+
+    database().write(write)
 
 
 def key_holder(token: str) -> tuple[User, ApiKey] | None:
