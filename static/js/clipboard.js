@@ -1,9 +1,10 @@
-// Copy buttons. `data-copy` is `code`, `reply`, or the selector of the element to copy.
+// Copy buttons. `data-copy` is `code`, `question`, `reply`, or the selector of the element to copy.
 import { announce, toast } from "./messages.js";
 
 function textFor(button) {
   const what = button.dataset.copy;
   if (what === "code") return button.closest(".code").querySelector("pre").textContent.replace(/\n$/, "");
+  if (what === "question") return button.closest(".question").dataset.typed;
   if (what === "reply") {
     const parts = button.closest(".turn").querySelectorAll("[data-markdown]");
     return Array.from(parts, (part) => part.dataset.markdown).join("\n\n");

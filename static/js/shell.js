@@ -1,6 +1,8 @@
-// What every signed-in page does: HTMX's token and errors, menus, and keyboard shortcuts.
+// What every signed-in page does: HTMX's token and errors, signing out, and keyboard shortcuts.
 import { openNeighbour } from "./chat_list.js";
 import "./clipboard.js";
+import "./forms.js";
+import "./menus.js";
 import { toast } from "./messages.js";
 import { draftKey, root } from "./preferences.js";
 import { UNREACHABLE, csrfToken, explain } from "./requests.js";
@@ -14,12 +16,6 @@ addEventListener("htmx:responseError", (event) => {
   if (askedFor(event)) toast(explain(xhr.status, xhr.getResponseHeader("Content-Type"), xhr.responseText));
 });
 
-addEventListener("click", ({ target }) => {
-  for (const menu of document.querySelectorAll(".menu[open]")) {
-    if (!menu.contains(target) || target.closest("[popovertarget]")) menu.open = false;
-  }
-});
-
 // Whoever signs out leaves no drafts. They go last of all, since the message box saves as it leaves.
 addEventListener("submit", ({ submitter }) => {
   if (!submitter?.matches("[data-signs-out]")) return;
@@ -27,15 +23,6 @@ addEventListener("submit", ({ submitter }) => {
     for (const key of Object.keys(localStorage)) if (key.startsWith(draftKey(""))) localStorage.removeItem(key);
   }, { once: true });
 });
-
-// A tap outside the drawer or a dialog closes it, and must not also press what lies beneath.
-let dismissing = false;
-addEventListener("pointerdown", ({ target }) => {
-  dismissing = document.querySelector(":popover-open") && !target.closest(":popover-open");
-});
-addEventListener("click", (event) => {
-  if (dismissing && event.detail) event.preventDefault(), event.stopImmediatePropagation();
-}, { capture: true });
 
 function shortcut({ key, ctrlKey, metaKey, shiftKey, altKey }) {
   const command = ctrlKey || metaKey;
@@ -45,8 +32,6 @@ function shortcut({ key, ctrlKey, metaKey, shiftKey, altKey }) {
   if (altKey && shiftKey && key === "ArrowUp") return () => openNeighbour(-1);
   if (altKey && shiftKey && key === "ArrowDown") return () => openNeighbour(1);
   if (shiftKey && key === "Escape") return () => document.getElementById("message")?.focus();
-  const menu = key === "Escape" && document.querySelector(".menu[open]");
-  if (menu) return () => ((menu.open = false), menu.querySelector("summary").focus());
 }
 
 addEventListener("keydown", (event) => {
@@ -55,3 +40,7 @@ addEventListener("keydown", (event) => {
   event.preventDefault();
   act();
 });
+
+// On a phone the tabs scroll sideways, and the current one may be past the edge.
+const tab = document.querySelector(".tabs [aria-current]");
+if (tab) tab.parentElement.scrollLeft = tab.getBoundingClientRect().right - innerWidth * 0.75;

@@ -121,6 +121,35 @@ def test_a_late_answer_does_not_remove_a_newer_turn(page, client):
     assert newest.evaluate("turn => turn.isConnected")
 
 
+def test_a_quiet_turn_is_fetched_again_only_if_the_page_is_behind(page, client, mock_server):
+    def lose_the_ending(socket):
+        server = socket.connect_to_server()
+        server.on_message(lambda packet: '"status":"complete"' in packet or socket.send(packet))
+
+    def stay_quiet():
+        with page.expect_response("**/progress"):
+            page.clock.fast_forward(4000)
+
+    page.route_web_socket(re.compile("socket.io"), lose_the_ending)
+    page.clock.install()
+    chat, fetches = client.start_chat("say So far\nhold end", wait=False), []
+    eventually(
+        lambda: "So far</p>" in client.get(f"/chats/{chat}").text.partition('class="answer')[2]
+    )
+    with page.expect_response("**/turns"):
+        open_page(page, f"/chats/{chat}")
+    page.wait_for_load_state("networkidle")
+    page.on("request", lambda request: request.url.endswith("/turns") and fetches.append(request))
+    stay_quiet()
+    stay_quiet()
+    assert fetches == []
+
+    mock_server.release("end")
+    settled(chat)
+    page.clock.fast_forward(4000)
+    expect(page.locator(".turn")).to_have_attribute("data-status", "complete")
+
+
 def test_a_reply_whose_every_event_came_too_late_is_still_read_out_and_read(page, client):
     page.route_web_socket(re.compile("socket.io"), lambda socket: socket.close())
     chat = client.start_chat("say First.")

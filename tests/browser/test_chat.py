@@ -11,6 +11,7 @@ from tests.support.mock_provider import MockProvider
 from tests.support.server import PASSWORD, Served
 from tests.support.web import SHOP, eventually, open_page, serious_violations, write_agent
 from webapp.agentlib import AgentRun, User
+from webapp.providers.embedded import EmbeddedModel
 
 RICH = (
     r"say # Title\n\nIt **costs** $12, or $e^x$.\n\n- [x] one\n- two\n\n"
@@ -151,6 +152,7 @@ def test_two_tabs_agree_through_an_approval_a_queue_and_a_lost_connection(
     send(page, 'call refund {"order": "A1"}\nsay Refunded.')
     expect(other.locator(".approval")).to_contain_text('"order": "A1"')
     expect(other.locator(".chat-link")).to_have_attribute("data-state", "waiting")
+    expect(other.get_by_title("What this chat has cost so far")).to_have_text("$0.0003")
     send(other, "say And this.")
     expect(page.get_by_text("Queued").last).to_be_visible()
 
@@ -223,6 +225,7 @@ def test_editing_regenerating_stepping_rating_and_forking(app, page, client, moc
     page.get_by_role("button", name="gpt-4o", exact=True).click()
     expect(page.locator(".versions")).to_have_text("3 / 3")
     assert mock_server.requests[-1]["model"] == "gpt-4o"
+    expect(page.get_by_label("Model")).to_have_value("openai/gpt-4o")
     page.get_by_label("Previous version").click()
     expect(page.get_by_label("Previous version")).to_be_focused()
     expect(page.locator(".versions")).to_have_text("2 / 3")
@@ -235,6 +238,26 @@ def test_editing_regenerating_stepping_rating_and_forking(app, page, client, moc
     eventually(lambda: AgentRun.select().where(rating=-1, comment="Too short").first())
     page.get_by_label("Fork a new chat").click()
     expect(page.locator("#heading")).to_have_text("say First. (fork)")
+
+
+def test_an_edit_is_answered_by_the_model_that_the_composer_shows(app, page, client, mock_server):
+    app.extensions["runtime"].settings.models = "openai/gpt-4o"
+    open_page(page, f"/chats/{client.start_chat('say First.')}")
+    page.get_by_label("Model").select_option("gpt-4o")
+    page.get_by_label("Edit this message").click()
+    page.get_by_label("Edit your message").press("Enter")
+    expect(page.locator(".versions")).to_have_text("2 / 2")
+    assert mock_server.requests[-1]["model"] == "gpt-4o"
+
+
+def test_the_note_on_the_small_model_goes_while_another_is_picked(app, page, monkeypatch):
+    monkeypatch.setattr(EmbeddedModel, "start", lambda self: None)
+    settings = app.extensions["runtime"].settings
+    settings.model, settings.models = "local/default", "openai/gpt-4o"
+    open_page(page, "/")
+    expect(page.locator("#model-status")).to_be_visible()
+    page.get_by_label("Model", exact=True).select_option("gpt-4o")
+    expect(page.locator("#model-status")).to_be_hidden()
 
 
 def test_a_draft_survives_a_reload_another_chat_and_every_failed_send(page, chat):
@@ -378,11 +401,18 @@ def test_sending_and_copying_work_over_plain_http(page_for, alice, site):
     last_turn(page, "complete").get_by_label("Copy code").click()
     page.get_by_label("Message", exact=True).press("Control+V")
     expect(page.locator("#message")).to_have_value("echo 'hi'")
+    typed = ' Look:\n\n\n```py\nx = "<a>"\n```'
+    send(page, typed)
+    expect(page.locator("#message")).to_have_value("")
+    last_turn(page, "complete").get_by_label("Copy question").click()
+    page.get_by_label("Message", exact=True).press("Control+V")
+    expect(page.locator("#message")).to_have_value(typed)
 
     page.evaluate("document.execCommand = () => false")
-    page.get_by_label("Copy reply").click()
+    copy = page.get_by_label("Copy reply").last
+    copy.click()
     expect(page.locator("#toast")).to_contain_text("would not copy")
-    expect(page.get_by_label("Copy reply").locator("use")).to_have_attribute("href", "#i-copy")
+    expect(copy.locator("use")).to_have_attribute("href", "#i-copy")
 
 
 def test_a_screen_reader_hears_of_tools_and_the_finished_reply_but_not_each_word(page, chat):

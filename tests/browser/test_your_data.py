@@ -36,5 +36,5 @@ def test_a_person_imports_a_chat_finds_it_by_keyboard_and_shares_it(page, page_f
     expect(visitor.locator(".turn")).to_have_count(21)
     assert serious_violations(visitor) == []
     page.get_by_role("button", name="Revoke").click()
-    page.get_by_text("Only you can open this chat").wait_for()
+    page.get_by_text("This chat has no links").wait_for()
     assert visitor.reload().status == 404

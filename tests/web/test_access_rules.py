@@ -44,6 +44,7 @@ RULES = {
     "owner": """
         account.end_sign_in attachments.original attachments.show_page attachments.thumbnail
         branches.edit branches.fork branches.regenerate branches.retry branches.switch
+        catch_up.later catch_up.progress
         chats.delete chats.mark_read chats.meter chats.show chats.update
         dashboard.context dashboard.generation dashboard.trace
         dashboard_cases.by_hand dashboard_cases.delete dashboard_cases.edit

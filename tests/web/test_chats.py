@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.chats import add_messages, make_chat
 from tests.support.web import HX, eventually, settled, write_agent
 from webapp.agentlib import AgentContext, AgentMemory, AgentMessage, AgentRun, Approval
 from webapp.runtime.queueing import MAX_MESSAGE
@@ -32,11 +33,20 @@ def test_a_turn_that_cannot_be_drawn_leaves_its_text_and_the_rest_of_the_chat(cl
     assert "<strong>Later</strong>" in page
 
 
-def test_a_link_to_the_last_turn_opens_the_chat_as_usual(client):
-    chat = client.start_chat("say First.")
-    first, last = settled(chat), client.send(chat, "say Last.")
-    assert "These are earlier messages" in client.get(f"/chats/{chat}?leaf={first.leaf_id}").text
-    assert "These are earlier messages" not in client.get(f"/chats/{chat}?leaf={last.leaf_id}").text
+def test_a_link_to_one_of_the_latest_turns_opens_the_chat_as_usual(client, alice):
+    chat = make_chat(alice, *["words"] * 22)
+    first, second, *_, last = [reply.id for reply in chat.messages.where(role="assistant")]
+    for leaf, looks_back in {first: True, second: False, last: False}.items():
+        page = client.get(f"/chats/{chat.id}?leaf={leaf}").text
+        assert ("These are earlier messages" in page) == ("Later messages" in page) == looks_back
+
+
+def test_later_turns_follow_the_branch_that_is_being_read(client, alice):
+    chat = make_chat(alice, "first", "abandoned", "then", "old ending")
+    question, abandoned, *_ = chat.messages
+    add_messages(chat, {"role": "assistant", "content": "retold", "parent_id": question.id})
+    page = client.get(f"/chats/{chat.id}/messages/{abandoned.id}/later").text
+    assert re.findall('data-markdown="(.*?)"', page) == ["old ending"]
 
 
 def test_a_reply_shows_its_tool_its_figures_and_its_trace(client):

@@ -6,13 +6,14 @@ from flask import Blueprint, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
 from webapp.reports.chats import chat_usage, list_chats
+from webapp.reports.transcript import PAGE_TURNS
 from webapp.runtime.queueing import MAX_MESSAGE, Refused
 from webapp.storage import AgentContext
 from webapp.storage.columns import now
 from webapp.storage.database import database
 from webapp.storage.statements import update_row
 from webapp.web.access import me, own_chat_or_404
-from webapp.web.catch_up import turns_of
+from webapp.web.catch_up import ends_after, turns_of
 from webapp.web.extensions import go_to, id_in, is_htmx, runtime
 from webapp.web.models import context_window, own_model, pickable_models
 
@@ -59,7 +60,10 @@ def show(chat_id: int) -> str:
     chat = own_chat_or_404(chat_id)
     if chat.unread:
         _change(chat, read_at=max(now(), chat.updated_at))
-    leaf = None if id_in("leaf") == chat.leaf_id else id_in("leaf")
+    leaf = id_in("leaf")
+    later = ends_after(chat, leaf) if leaf else []
+    if chat.leaf_id in [leaf, *later][:PAGE_TURNS]:  # It is among the latest turns anyway.
+        leaf, later = None, []
     turns, earlier = turns_of(chat.id, leaf)
     return render_template(
         "chats/show.html",
@@ -68,6 +72,7 @@ def show(chat_id: int) -> str:
         turns=turns,
         earlier=earlier,
         leaf=leaf,
+        later=later,
         models=pickable_models(),
         own_model=own_model,
         max_message=MAX_MESSAGE,

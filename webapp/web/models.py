@@ -41,6 +41,11 @@ def model_label(name: str) -> str:
     return name.partition("/")[2] or name
 
 
+@bp.app_template_test("embedded")
+def _is_embedded(name: str) -> bool:
+    return environment.catalog.embedded(name) is not None
+
+
 @bp.app_template_global()
 def embedded_status() -> Status | None:
     """`None` unless the default model is the embedded one."""

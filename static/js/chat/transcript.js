@@ -9,7 +9,6 @@ import { keepingPlace } from "./scroll.js";
 export const list = document.getElementById("turns");
 export const chatId = Number(list.dataset.chat);
 export const chatUrl = `${root}/chats/${chatId}`;
-const ACTIVE = ["pending", "running", "waiting"];
 const RETRY_MS = 300;
 const QUIET_MS = { pending: 3000, running: 3000, waiting: 10000 };
 
@@ -31,10 +30,11 @@ function tellScreenReader(turn, before = { tools: new Map() }) {
     announce(said || `${tool.querySelector(".tool-name").textContent}: ${tool.querySelector(".tool-verdict")?.textContent ?? status}`);
   }
   const status = turn.dataset.status;
-  if (status === before.status || ACTIVE.includes(status)) return;
+  if (status === before.status || status === "pending" || status === "running") return;
+  document.body.dispatchEvent(new CustomEvent("turn-at-rest"));
+  if (status === "waiting") return;
   const ending = turn.querySelector(".failure span") ?? [...turn.querySelectorAll(".prose")].at(-1);
   announce(status === "cancelled" ? "Stopped." : `Reply ${status}. ${ending?.textContent.slice(0, 1000) ?? ""}`);
-  document.body.dispatchEvent(new CustomEvent("turn-ended"));
 }
 
 /** Bring a turn that is on the page up to `fresh`, unless the page is already ahead of it. */
@@ -154,29 +154,16 @@ export function receive(name, event) {
   if (early.length && !asking) catchUp();
 }
 
+const progressOf = (turn) => [turn.dataset.turnId, turn.dataset.status, turn.dataset.seq, turn.querySelectorAll(".approval").length].join(" ");
+
 /** A lost event shows as a gap, unless it is the last one. So a turn that goes quiet is asked about. */
-export function checkIfQuiet() {
+export async function checkIfQuiet() {
+  const unfinished = [...list.children].filter((turn) => turn.dataset.status in QUIET_MS);
   const quiet = performance.now() - heardAt;
-  if (!document.hidden && !asking && [...list.children].some((turn) => quiet > QUIET_MS[turn.dataset.status])) catchUp();
+  if (document.hidden || asking || !unfinished.some((turn) => quiet > QUIET_MS[turn.dataset.status])) return;
+  heardAt = performance.now();
+  const stored = await request(`${chatUrl}/progress`).then(({ html }) => JSON.parse(html), () => null);
+  if (String(stored) !== String(unfinished.map(progressOf))) catchUp();
 }
 
-const nearTop = new IntersectionObserver(
-  (entries) => entries.forEach(({ isIntersecting, target }) => isIntersecting && loadEarlier(target).catch(() => {})), // The link stays, to be clicked.
-  { root: document.getElementById("scroller"), rootMargin: "400px" },
-);
-
-export async function loadEarlier(link) {
-  if (link.loading) return;
-  link.loading = true;
-  try {
-    const { html } = await request(link.dataset.url);
-    keepingPlace(() => link.replaceWith(...parse(html)));
-  } finally {
-    link.loading = false;
-  }
-}
-
-const watchTop = () => list.querySelectorAll(":scope > .earlier").forEach((link) => nearTop.observe(link));
-new MutationObserver(watchTop).observe(list, { childList: true });
-watchTop();
 startClocks();
