@@ -273,30 +273,6 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_index(
-        "ix_ledger_by_kind",
-        "ledger",
-        [
-            "owner_id",
-            "agent",
-            "provider",
-            "model",
-            "tool",
-            "status",
-            "cost_source",
-            "input_rate",
-            "cached_rate",
-            "cache_write_rate",
-            "created_at",
-            "turn_id",
-            "cost_nano",
-            "input_tokens",
-            "cached_tokens",
-            "cache_write_tokens",
-            "output_tokens",
-            "reasoning_tokens",
-        ],
-    )
-    op.create_index(
         "ix_ledger_by_time",
         "ledger",
         [
@@ -308,9 +284,7 @@ def upgrade() -> None:
             "tool",
             "status",
             "cost_source",
-            "turn_id",
             "cost_nano",
-            "context_id",
         ],
     )
     op.create_index("ix_ledger_context_id", "ledger", ["context_id"])
@@ -468,9 +442,6 @@ def upgrade() -> None:
             "owner_id",
             "agent",
             "model",
-            "started_at",
-            "finished_at",
-            "first_token_ms",
             "error_kind",
         ],
     )
@@ -739,7 +710,7 @@ def upgrade() -> None:
     op.create_index(
         "ix_spans_calls_by_tool",
         "spans",
-        ["label", "run_id", "created_at", "status", "cached", "duration_ms"],
+        ["label", "run_id", "created_at"],
         sqlite_where=sa.text("kind = 'tool' AND NOT by_hand"),
         postgresql_where=sa.text("kind = 'tool' AND NOT by_hand"),
     )

@@ -4,6 +4,7 @@ import click
 
 from webapp.agentlib import configure
 from webapp.cli._sample.filling import fill
+from webapp.reports.packed.packing import pack
 from webapp.storage import AgentContext
 
 MAX_GENERATIONS = 100_000_000
@@ -31,4 +32,6 @@ def command(generations: int, seed: int) -> None:
     ) as bar:
         for made in fill(generations, seed):
             bar.update(made)
+    with click.progressbar(pack(), label="Packing it for reports", file=sys.stderr) as steps:
+        list(steps)
     click.echo(f"Added {generations:,} sample generations. An admin sees them all at /costs.")

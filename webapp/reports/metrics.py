@@ -15,23 +15,17 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Table, case, func, select
 
 from webapp.providers.exchange import Json
-from webapp.reports.dashboard.conditions import (
-    MICROSECONDS_TAKEN,
-    ledger,
-    not_a_trial,
-    runs,
-    spans,
-    unindexed,
-)
+from webapp.reports.dashboard.conditions import ledger, not_a_trial, runs, spans
+from webapp.reports.packed.sources import MICROSECONDS_TAKEN, TOKEN_KINDS
 from webapp.storage import AgentRun, LedgerEntry, Span
 from webapp.storage.admin_settings import edit_setting, read_settings
 from webapp.storage.database import database
+from webapp.storage.expressions import unindexed
 
 KEY = "metrics"
 MAX_LABEL_VALUES = 50  # For each of agent, model and tool. Later ones count as `OTHER`.
 OTHER = "(other)"
 BUCKETS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)  # Seconds.
-TOKEN_KINDS = ("input", "cached", "cache_write", "output", "reasoning")
 _ROWS_AT_ONCE = 200_000
 # On PostgreSQL a row can be committed after others with higher ids.
 _MAY_STILL_APPEAR = 1000

@@ -1,5 +1,6 @@
 """The serving process's background life: it starts after the fork, and ends with the process."""
 
+import itertools
 import logging
 import threading
 import time
@@ -14,6 +15,7 @@ from webapp.config import Settings
 from webapp.providers.prices import load_prices
 from webapp.providers.transport import load_sdk
 from webapp.rendering.templates import partials
+from webapp.reports.packed.packing import pack
 from webapp.runtime import trials
 from webapp.runtime.announcer import Announcer
 from webapp.runtime.api_traffic import ApiTraffic
@@ -77,7 +79,7 @@ class Runtime:
             self._started = True
         threading.Thread(target=self._keep_house, name="housekeeping", daemon=True).start()
         threading.Thread(target=self.sweeper.run, args=[self._closed], daemon=True).start()
-        threading.Thread(target=self._purge_index, name="search-index", daemon=True).start()
+        threading.Thread(target=self._keep_indexes, name="indexes", daemon=True).start()
 
     def drain(self, seconds: float) -> None:
         """Start no more turns, and give the running ones this long to finish."""
@@ -117,14 +119,14 @@ class Runtime:
             self.workers.wake_all()
             trials.sweep()
 
-    def _purge_index(self) -> None:
+    def _keep_indexes(self) -> None:
         while not self._closed.wait(_SWEEP_SECONDS):
             try:
-                for _ in purge_deleted():
+                for _ in itertools.chain(purge_deleted(), pack()):
                     if self._closed.wait(0.05):  # Turns write in between.
                         return
             except Exception:
-                log.exception("The search index was not purged, and will be tried again")
+                log.exception("The indexes were not brought up to date, and will be tried again")
 
     def _warm_up(self) -> None:
         """Load what the first turn needs, once the first page has had its chance."""

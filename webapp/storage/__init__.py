@@ -8,6 +8,7 @@ from webapp.storage.attachments import Attachment
 from webapp.storage.audit import AuditEntry
 from webapp.storage.base import Base, Record
 from webapp.storage.blobs import Blob
+from webapp.storage.blocks import BLOCKS
 from webapp.storage.cache_entries import CacheEntry
 from webapp.storage.contexts import AgentContext, ContextBase
 from webapp.storage.evals import EvalCase, EvalResult, EvalRun, EvalSet, Replay
@@ -25,6 +26,7 @@ from webapp.storage.tallies import StoredTally
 from webapp.storage.users import SignIn, User
 
 __all__ = [
+    "BLOCKS",
     "AccountLink",
     "AdminSetting",
     "AgentContext",

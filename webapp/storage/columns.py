@@ -41,6 +41,14 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
+def microseconds(moment: datetime) -> int:
+    return (moment - _EPOCH) // _MICROSECOND
+
+
+def moment_at(stored: int) -> datetime:
+    return _EPOCH + stored * _MICROSECOND
+
+
 def to_nano(dollars: Decimal) -> int:
     return round(dollars * NANO)
 
@@ -56,10 +64,10 @@ class Instant(TypeDecorator[datetime]):
     cache_ok = True
 
     def process_bind_param(self, value: datetime | None, dialect: Dialect) -> int | None:
-        return None if value is None else (value - _EPOCH) // _MICROSECOND
+        return None if value is None else microseconds(value)
 
     def process_result_value(self, value: int | None, dialect: Dialect) -> datetime | None:
-        return None if value is None else _EPOCH + value * _MICROSECOND
+        return None if value is None else moment_at(value)
 
 
 class CleanText(TypeDecorator[str]):

@@ -1,6 +1,6 @@
 """Copies every table between SQLite and PostgreSQL, a few rows at a time, and checks the copy.
 
-Rows travel as the drivers give them. Each side builds its own search index from the messages.
+Rows travel as the drivers give them. Each side builds its own search index and packed blocks.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ from webapp.config import SettingsError
 from webapp.storage.base import Base
 from webapp.storage.postgres_search import index_waiting
 
-_NOT_COPIED = ("alembic_version", "message_search")
+_NOT_COPIED = ("alembic_version", "message_search", "packed_blocks", "packed_changes")
 # A server that was merely started may have written to these.
 _HOUSEKEEPING = ("admin_settings", "budget_tallies")
 _SAME_ON_BOTH = (

@@ -13,13 +13,6 @@ from webapp.storage.base import Json, Record
 from webapp.storage.columns import to_dollars, to_nano
 
 CostSource = Literal["reported", "computed", "estimated", "unknown"]
-# All that the dashboard groups or filters by. Few calls differ in these.
-KINDS_OF_CALL = (
-    *("owner_id", "agent", "provider", "model", "tool", "status", "cost_source"),
-    *("input_rate", "cached_rate", "cache_write_rate"),
-)
-_PAID = ("turn_id", "cost_nano")
-_TOKENS = [f"{kind}_tokens" for kind in ("input", "cached", "cache_write", "output", "reasoning")]
 IS_PENDING = text("status = 'pending'")
 
 
@@ -76,9 +69,11 @@ class LedgerEntry(TokenColumns, Record):
     @classmethod
     def indexes(cls) -> tuple[Any, ...]:
         return (
-            # Each holds all that the dashboard's sums read: over time, and by kind of call.
-            Index("ix_ledger_by_time", "created_at", *KINDS_OF_CALL[:7], *_PAID, "context_id"),
-            Index("ix_ledger_by_kind", *KINDS_OF_CALL, "created_at", *_PAID, *_TOKENS),
+            Index(  # It holds all that lists filter by, and that budgets add up.
+                "ix_ledger_by_time",
+                *("created_at", "owner_id", "agent", "provider", "model", "tool", "status"),
+                *("cost_source", "cost_nano"),
+            ),
             Index(None, "owner_id", "created_at"),
             Index(None, "context_id"),
             Index("ix_ledger_pending", "id", sqlite_where=IS_PENDING, postgresql_where=IS_PENDING),

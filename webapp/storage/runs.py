@@ -135,10 +135,10 @@ class AgentRun(Record):
     @classmethod
     def indexes(cls) -> tuple[Any, ...]:
         return (
-            Index(  # It holds all that the dashboard's counts and latencies read.
+            Index(  # It holds all that lists filter by.
                 "ix_agent_runs_by_time",
                 *("created_at", "turn_id", "purpose", "status", "owner_id", "agent", "model"),
-                *("started_at", "finished_at", "first_token_ms", "error_kind"),
+                "error_kind",
             ),
             Index(None, "owner_id", "created_at"),
             Index(None, "owner_id", "client_id", unique=True),

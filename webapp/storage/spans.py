@@ -41,10 +41,9 @@ class Span(Record):
     @classmethod
     def indexes(cls) -> tuple[Any, ...]:
         calls: dict[str, Any] = {"sqlite_where": IS_TOOL_CALL, "postgresql_where": IS_TOOL_CALL}
-        summed = ("created_at", "status", "cached", "duration_ms")
         return (
             Index("ix_spans_calls_by_time", "created_at", **calls),
-            Index("ix_spans_calls_by_tool", "label", "run_id", *summed, **calls),
+            Index("ix_spans_calls_by_tool", "label", "run_id", "created_at", **calls),
         )
 
     @classmethod

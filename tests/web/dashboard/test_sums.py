@@ -10,6 +10,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from tests.support.ledger import document, table, write_turn
+from webapp.reports.packed.packing import pack
 from webapp.storage import AgentContext, LedgerEntry
 
 # Each zone with a moment at which its clocks changed, if they do.
@@ -72,9 +73,10 @@ def chart_values(page):
     st.tuples(DAYS, DAYS),
     st.sampled_from(["model", "agent", "user", "tool"]),
     st.sampled_from(["root", "root", "alice"]),
+    st.sampled_from([5, 7, 100]),
 )
 def test_every_breakdown_chart_and_export_sums_to_the_ledger(
-    client_for, database, admin, alice, bob, zone, rows, filters, days, by, viewer
+    client_for, database, admin, alice, bob, zone, rows, filters, days, by, viewer, block
 ):
     people = {"alice": alice, "bob": bob, "root": admin, "(none)": None}
     rows = [row | {"at": CHANGES[zone] + row["offset"]} for row in rows]
@@ -92,6 +94,7 @@ def test_every_breakdown_chart_and_export_sums_to_the_ledger(
         return moment.astimezone(ZoneInfo(zone)).date()
 
     database.write(fill)
+    list(pack(block))
     client, query = client_for(people[viewer]), filters | {"tz": zone}
     wanted = [row for row in rows if viewer in ("root", row["user"])]
     wanted = [row for row in wanted if filters.items() <= row.items()]

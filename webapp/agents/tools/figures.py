@@ -139,7 +139,7 @@ def _usage(rows: list[Usage], unit: str) -> Json:
 
 def turns(question: Question) -> Json:
     with looking_at(question.filters) as scope:
-        total = activity.turns_during(scope, question.filters.period)
+        total = activity.Turns.of(scope.turns())
         causes, agents = activity.failures(scope), agent_usage(scope)
     return question.about | {
         "turns": total.count,

@@ -1,14 +1,17 @@
 """The people, agents and models that the filter bar offers."""
 
 from dataclasses import dataclass
+from operator import attrgetter
 from weakref import WeakKeyDictionary
 
-from sqlalchemy import func, select
+from sqlalchemy import Connection, func, select
 
 from webapp.reports.dashboard.conditions import ledger
+from webapp.reports.packed.sources import CALLS
 from webapp.storage import User
 from webapp.storage.database import Database, database
 
+_NAMES = ("owner_id", "agent", "provider", "model")
 _Seen = frozenset[tuple[int | None, str, str, str]]
 # The ledger only grows, so each page reads just the rows since the last one that was read.
 _seen: WeakKeyDictionary[Database, tuple[int, _Seen]] = WeakKeyDictionary()
@@ -21,13 +24,23 @@ class Choices:
     models: list[str]
 
 
+def _since(connection: Connection, mark: int) -> _Seen:
+    new = select(*ledger[*_NAMES]).where(ledger.id > mark).distinct()
+    return frozenset(map(tuple, connection.execute(new)))
+
+
+def _ever(connection: Connection) -> _Seen:
+    from webapp.reports.packed.columns import Reader
+    from webapp.reports.packed.rows import Rows
+
+    return frozenset(map(attrgetter(*_NAMES), Rows.of(Reader(connection).columns(CALLS)).kinds))
+
+
 def choices_for(viewer: User) -> Choices:
     mark, seen = _seen.get(database(), (0, frozenset()))
     with database().snapshot() as connection:
         if (last := connection.scalar(select(func.max(ledger.id))) or 0) != mark:
-            kinds = ledger["owner_id", "agent", "provider", "model"]
-            new = select(*kinds).where(ledger.id > mark) if mark else select(*kinds)
-            seen |= {tuple(row) for row in connection.execute(new.distinct())}
+            seen |= _since(connection, mark) if mark else _ever(connection)
             _seen[database()] = last, seen
         names = select(User.name).order_by(User.name_key)
         people = list(connection.scalars(names)) if viewer.is_admin else []

@@ -4,52 +4,24 @@ from __future__ import annotations
 
 from typing import Any
 
-from sqlalchemy import (
-    BigInteger,
-    ColumnElement,
-    Select,
-    and_,
-    case,
-    literal_column,
-    or_,
-    select,
-    type_coerce,
-)
+from sqlalchemy import Select, and_, func, or_, select
 
 from webapp.reports.dashboard.filters import NONE, Filters
 from webapp.reports.dashboard.periods import Period
-from webapp.reports.dashboard.text import runs_using, turns_of
 from webapp.storage import AgentContext, AgentRun, LedgerEntry, Span, User
+from webapp.storage.expressions import Column, unindexed, unplanned
 from webapp.storage.runs import IS_TRIAL
 from webapp.storage.spans import IS_TOOL_CALL
 
-Column = ColumnElement[Any]
 Conditions = list[Any]
 ledger, runs = LedgerEntry.__table__.c, AgentRun.__table__.c
 spans, contexts = Span.__table__.c, AgentContext.__table__.c
+_found = AgentRun.__table__.alias("found").c
 FAILURES = ("failed", "interrupted")
 # What a turn's status is called in the ledger, and in a span.
 _IN_LEDGER = {"running": "pending"}
 _IN_SPANS = {"complete": ["done"], "failed": ["error"], "cancelled": ["cancelled", "denied"]}
 _IN_SPANS["running"] = ["started"]
-
-
-def as_number(column: Column) -> Column:
-    """A time as the microseconds that are stored."""
-    return type_coerce(column, BigInteger)
-
-
-def unindexed(column: Column) -> Column:
-    """The same value, which keeps the planner from an index that is not the one we mean."""
-    return type_coerce(as_number(column) + literal_column("0"), column.type)
-
-
-def unplanned(*wanted: Any) -> Column:
-    """The same conditions, in a form for which the planner looks for no index."""
-    return case((and_(*wanted), 1)) == 1
-
-
-MICROSECONDS_TAKEN = as_number(runs.finished_at) - as_number(runs.started_at)
 
 
 def visible(viewer: User, owner: Column) -> Conditions:
@@ -75,6 +47,14 @@ def owned(filters: Filters, owner: Column) -> Conditions:
 
 def _whose(filters: Filters, table: Any) -> Conditions:
     return owned(filters, table.owner_id) + _equal((table.agent, filters.agent))
+
+
+def runs_using(tool: str) -> Select[Any]:
+    return select(spans.run_id).where(IS_TOOL_CALL, spans.label == tool).correlate(None)
+
+
+def turns_of(some_runs: Select[Any]) -> Select[Any]:
+    return select(func.coalesce(_found.turn_id, _found.id)).where(_found.id.in_(some_runs))
 
 
 def in_trace(traced: Select[Any]) -> Conditions:

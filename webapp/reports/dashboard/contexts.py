@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from sqlalchemy import func, select
 
 from webapp.reports.branches import Tree
-from webapp.reports.dashboard.conditions import contexts, ledger, runs, unindexed, visible
+from webapp.reports.dashboard.conditions import contexts, ledger, runs, visible
 from webapp.reports.dashboard.spending import SUMS, TOKENS, Totals
 from webapp.reports.transcript import AnyRow, TranscriptPage, read_page
 from webapp.storage import AgentContext, User
 from webapp.storage.database import database
+from webapp.storage.expressions import unindexed
 
 PAGE_TURNS = 25
 

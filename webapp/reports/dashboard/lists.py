@@ -1,26 +1,16 @@
 """The four lists: turns, generations, contexts and tool calls."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-
-from sqlalchemy import BigInteger, cast, func, select
+from sqlalchemy import func, select
 
 from webapp.reports.dashboard import conditions
-from webapp.reports.dashboard.conditions import (
-    MICROSECONDS_TAKEN,
-    Column,
-    as_number,
-    contexts,
-    ledger,
-    runs,
-    spans,
-    within,
-)
+from webapp.reports.dashboard.conditions import contexts, ledger, runs, spans, within
 from webapp.reports.dashboard.filters import Filters
-from webapp.reports.dashboard.paging import Listing
+from webapp.reports.dashboard.paging import ContextListing, Listing, PackedListing
+from webapp.reports.dashboard.scope import Scope
 from webapp.reports.dashboard.spending import SUMS, TOKENS
-from webapp.reports.dashboard.text import matching_contexts
+from webapp.reports.packed.sources import CALLS, MICROSECONDS_TAKEN, RUNS, STEPS, Source
 from webapp.storage import AgentContext, AgentRun, LedgerEntry, Span, User
+from webapp.storage.expressions import Column, as_number
 
 _EXCERPT = 160
 _users = User.__table__
@@ -32,11 +22,11 @@ def _start_of(column: Column, name: str) -> Column:
     return func.substr(column, 1, _EXCERPT).label(name)
 
 
-def _or_least(column: Column) -> Column:
-    return func.coalesce(column, -1)
+def _sorts(source: Source, *names: str) -> dict[str, Column]:
+    return {name: source.columns[name] for name in ("time", *names)}
 
 
-_TURNS = Listing(
+TURNS = PackedListing(
     source=AgentRun.__table__,
     id=runs.id,
     details=select(
@@ -50,25 +40,10 @@ _TURNS = Listing(
         _PERSON,
     ).outerjoin(_users, _users.c.id == runs.owner_id),
     where=lambda filters: conditions.of_turns(filters) + within(filters.period, runs.created_at),
-    sorts={
-        "time": as_number(runs.created_at),
-        "cost": runs.cost_nano,
-        "tokens": runs.input_tokens + runs.output_tokens,
-        "duration": _or_least(MICROSECONDS_TAKEN),
-        "first_token": _or_least(runs.first_token_ms),
-    },
-    searched=runs.id,
+    sorts=_sorts(RUNS, "cost", "tokens", "duration", "first_token"),
+    rows=Scope.turns,
 )
-
-
-def turns(filters: Filters) -> Listing:
-    """Only a list of one agent's turns holds nested runs, which are found by their outermost."""
-    if filters.agent:
-        return replace(_TURNS, searched=func.coalesce(runs.turn_id, runs.id))
-    return _TURNS
-
-
-GENERATIONS = Listing(
+GENERATIONS = PackedListing(
     source=LedgerEntry.__table__,
     id=ledger.id,
     details=select(
@@ -79,26 +54,17 @@ GENERATIONS = Listing(
     where=lambda filters: (
         conditions.of_generations(filters) + within(filters.period, ledger.created_at)
     ),
-    sorts={
-        "time": as_number(ledger.created_at),
-        "cost": _or_least(ledger.cost_nano),
-        "input": ledger.input_tokens,
-        "output": ledger.output_tokens,
-        "duration": _or_least(ledger.duration_ms),
-        "first_token": _or_least(ledger.first_token_ms),
-    },
-    searched=ledger.turn_id,
+    sorts=_sorts(CALLS, "cost", "input", "output", "duration", "first_token"),
+    rows=Scope.generations,
 )
 
 
 def chats(filters: Filters) -> Listing:
     """A context's cost is that of its whole life, as far as the viewer may see it."""
     paid = [ledger.context_id == contexts.id, *conditions.visible(filters.viewer, ledger.owner_id)]
-    sums: Sequence[Column] = [
-        select(total).where(*paid).scalar_subquery().label(total.name)
-        for total in (*SUMS, *(t for t in TOKENS if t.name in ("input_tokens", "output_tokens")))
-    ]
-    return Listing(
+    totals = *SUMS, *(t for t in TOKENS if t.name in ("input_tokens", "output_tokens"))
+    sums = [select(total).where(*paid).scalar_subquery().label(total.name) for total in totals]
+    return ContextListing(
         source=AgentContext.__table__,
         id=contexts.id,
         details=select(
@@ -115,12 +81,10 @@ def chats(filters: Filters) -> Listing:
             "messages": contexts.message_count,
             "cost": select(SUMS[0]).where(*paid).scalar_subquery(),
         },
-        searched=contexts.id,
-        search=matching_contexts,
     )
 
 
-TOOL_CALLS = Listing(
+TOOL_CALLS = PackedListing(
     source=_CALLS,
     id=spans.id,
     details=select(
@@ -136,9 +100,6 @@ TOOL_CALLS = Listing(
         *conditions.of_callers(filters),
         *within(filters.period, spans.created_at),
     ],
-    sorts={
-        "time": as_number(spans.created_at),
-        "duration": _or_least(cast(spans.duration_ms * 1000, BigInteger)),
-    },
-    searched=func.coalesce(runs.turn_id, runs.id),
+    sorts=_sorts(STEPS, "duration"),
+    rows=Scope.tool_calls,
 )

@@ -5,22 +5,28 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import Connection, FromClause, Select, func, or_, select
+from sqlalchemy import FromClause, Select, func, select
 
-from webapp.reports.dashboard.conditions import Column, Conditions
+from webapp.reports.dashboard.conditions import Conditions
 from webapp.reports.dashboard.filters import Filters
 from webapp.reports.dashboard.periods import FilterError
-from webapp.reports.dashboard.text import Ids, is_common, matching_turns
+from webapp.reports.dashboard.scope import Scope, looking_at
+from webapp.reports.dashboard.text import is_common, matching_contexts
 from webapp.reports.transcript import AnyRow
 from webapp.storage.columns import MAX_ID
-from webapp.storage.database import database
+from webapp.storage.expressions import Column
+
+if TYPE_CHECKING:
+    from webapp.reports.packed.rows import Rows
 
 PAGE_ROWS = 50
 _TOP_ROWS = (400, 4000)
 _MARK = re.compile(r"(-?\d{1,19})_(\d{1,19})")
-Rows = Select[*tuple[Any, ...]]
+_BATCH = 500
+Query = Select[*tuple[Any, ...]]
+Mark = tuple[int, int]  # A row's value in the order of the list, and its id.
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,14 +37,19 @@ class Page:
 
 
 @dataclass(frozen=True, slots=True)
+class _Order:
+    name: str
+    descending: bool
+    after: Mark | None = None
+
+
+@dataclass(frozen=True)
 class Listing:
     source: FromClause
     id: Column
-    details: Rows  # The columns of a row, with whatever they are joined from.
-    where: Callable[[Filters], Conditions]
+    details: Query  # The columns of a row, with whatever they are joined from.
+    where: Callable[[Filters], Conditions]  # Every filter but the text.
     sorts: Mapping[str, Column]  # Whole numbers, never null. `time` is the default.
-    searched: Column  # The id that `search` finds.
-    search: Callable[[Connection, str, Sequence[int] | None], Ids] = matching_turns
 
     def page(
         self,
@@ -50,78 +61,127 @@ class Listing:
         size: int = PAGE_ROWS,
     ) -> Page:
         """`sort` is a name from `sorts`, with a minus in front for the largest first."""
-        key, descending = self._order(sort)
-        descending ^= bool(before)
-        query = select(self.id, key).select_from(self.source).where(*self.where(filters))
-        query = query.order_by(*self._by(key, descending))
-        if mark := before or after:
-            value, last = _read_mark(mark)
-            if descending:
-                query = query.where(key <= value, or_(key < value, self.id < last))
-            else:
-                query = query.where(key >= value, or_(key > value, self.id > last))
-        with database().snapshot() as connection:
-            found = self._first(connection, query, filters.text, size + 1)
+        order, mark = self._order(sort), before or after
+        order = _Order(
+            order.name, order.descending ^ bool(before), _read_mark(mark) if mark else None
+        )
+        with looking_at(filters) as scope:
+            found = self._first(scope, order, size + 1)
             more, found = len(found) > size, found[:size][:: -1 if before else 1]
-            wanted = self.details.where(self.id.in_([row[0] for row in found]))
-            rows = {row.id: row for row in connection.execute(wanted)}
+            rows = self._detailed(scope, [row_id for _, row_id in found])
         if not found:
             return Page([], None, None)
-        top, bottom = (f"{row[1]}_{row[0]}" for row in (found[0], found[-1]))
+        top, bottom = (f"{value}_{row_id}" for value, row_id in (found[0], found[-1]))
         return Page(
-            [rows[row[0]] for row in found],
-            top if (more if before else after) else None,
-            bottom if before or more else None,
+            rows, top if (more if before else after) else None, bottom if before or more else None
         )
-
-    def _first(
-        self, connection: Connection, query: Rows, text: str | None, count: int
-    ) -> Sequence[AnyRow]:
-        if text and is_common(connection, text):
-            # Finding every match of a common word takes long, and a page needs only a few.
-            for limit in _TOP_ROWS:
-                top = connection.execute(query.add_columns(self.searched).limit(limit)).all()
-                matches = self.search(connection, text, list({row[2] for row in top}))
-                matched = set(connection.scalars(matches))
-                found = [row for row in top if row[2] in matched]
-                if len(found) >= count or len(top) < limit:
-                    return found[:count]
-        return connection.execute(self._saying(connection, query, text).limit(count)).all()
 
     def stream(self, filters: Filters, sort: str = "-time") -> Iterator[AnyRow]:
         """Every row as of one moment, a few at a time. A bad `sort` is refused at once."""
-        query = self.details.where(*self.where(filters)).order_by(*self._by(*self._order(sort)))
+        order = self._order(sort)
 
         def rows() -> Iterator[AnyRow]:
-            with database().snapshot(slow=True) as connection:
-                found = self._saying(connection, query, filters.text)
-                with connection.execute(found.execution_options(yield_per=500)) as result:
-                    yield from result
+            with looking_at(filters, slow=True) as scope:
+                yield from self._every(scope, order)
 
         return rows()
 
-    def summed(self, filters: Filters, *sums: Column) -> AnyRow:
-        """How many `rows` the whole list has, and any other sums over them."""
-        query = select(func.count().label("rows"), *sums).select_from(self.source)
-        with database().snapshot() as connection:
-            query = self._saying(connection, query.where(*self.where(filters)), filters.text)
-            return connection.execute(query).one()
+    def count(self, scope: Scope) -> int:
+        query = select(func.count()).select_from(self.source).where(*self._wanted(scope))
+        return scope.connection.execute(query).scalar_one()
 
-    def _saying(self, connection: Connection, query: Rows, text: str | None) -> Rows:
-        if not text:
-            return query
-        return query.where(self.searched.in_(self.search(connection, text, None)))
+    def _wanted(self, scope: Scope) -> Conditions:
+        return self.where(scope.filters)
 
-    def _order(self, sort: str) -> tuple[Column, bool]:
-        if (key := self.sorts.get(sort.removeprefix("-"))) is None:
+    def _first(self, scope: Scope, order: _Order, count: int) -> list[Mark]:
+        return self._marks(scope, self._wanted(scope), order, count)
+
+    def _every(self, scope: Scope, order: _Order) -> Iterator[AnyRow]:
+        query = self._sorted(self.details.where(*self._wanted(scope)), order)
+        with scope.connection.execute(query.execution_options(yield_per=_BATCH)) as result:
+            yield from result
+
+    def _marks(self, scope: Scope, wanted: Conditions, order: _Order, count: int) -> list[Mark]:
+        query = select(self.sorts[order.name], self.id).select_from(self.source).where(*wanted)
+        found = scope.connection.execute(self._sorted(query, order).limit(count))
+        return [(value, row_id) for value, row_id in found]
+
+    def _detailed(self, scope: Scope, ids: Sequence[int]) -> list[AnyRow]:
+        found = scope.connection.execute(self.details.where(self.id.in_(ids)))
+        rows = {row.id: row for row in found}
+        return [rows[row_id] for row_id in ids]
+
+    def _order(self, sort: str) -> _Order:
+        if (name := sort.removeprefix("-")) not in self.sorts:
             raise FilterError(f"This list can be sorted by {', '.join(self.sorts)}.")
-        return key, sort.startswith("-")
+        return _Order(name, name != sort)
 
-    def _by(self, key: Column, descending: bool) -> list[Column]:
-        return [key.desc(), self.id.desc()] if descending else [key, self.id]
+    def _sorted(self, query: Query, order: _Order) -> Query:
+        key = self.sorts[order.name]
+        if order.after:
+            query = query.where(_follows(key, self.id, order.after, descending=order.descending))
+        return query.order_by(*(c.desc() if order.descending else c for c in (key, self.id)))
 
 
-def _read_mark(mark: str) -> tuple[int, int]:
+@dataclass(frozen=True)
+class PackedListing(Listing):
+    """An index serves the order of time. Any other order, and the text, need packed columns."""
+
+    rows: Callable[[Scope], Rows]  # With a column for each of `sorts`.
+
+    def count(self, scope: Scope) -> int:
+        return len(self.rows(scope))
+
+    def _first(self, scope: Scope, order: _Order, count: int) -> list[Mark]:
+        if order.name == "time" and not scope.filters.text:
+            return super()._first(scope, order, count)
+        rows, name, descending = self.rows(scope), order.name, order.descending
+        if order.after:
+            rows = rows.where(_follows(rows[name], rows["id"], order.after, descending=descending))
+        rows = rows.first(name, count, descending=descending)
+        return list(zip(rows[name].tolist(), rows["id"].tolist(), strict=True))
+
+    def _every(self, scope: Scope, order: _Order) -> Iterator[AnyRow]:
+        if not scope.filters.text:
+            yield from super()._every(scope, order)
+            return
+        rows = self.rows(Scope(scope.connection, scope.filters))  # Only their ids are kept.
+        ids = rows.first(order.name, len(rows), descending=order.descending)["id"]
+        del rows
+        for start in range(0, len(ids), _BATCH):
+            yield from self._detailed(scope, ids[start : start + _BATCH].tolist())
+
+
+@dataclass(frozen=True)
+class ContextListing(Listing):
+    def _wanted(self, scope: Scope) -> Conditions:
+        if not (text := scope.filters.text):
+            return self.where(scope.filters)
+        return [*self.where(scope.filters), self.id.in_(matching_contexts(scope.connection, text))]
+
+    def _first(self, scope: Scope, order: _Order, count: int) -> list[Mark]:
+        connection, text = scope.connection, scope.filters.text
+        if text and is_common(connection, text):
+            # Finding every match of a common word takes long, and a page needs only a few.
+            for limit in _TOP_ROWS:
+                top = self._marks(scope, self.where(scope.filters), order, limit)
+                matches = matching_contexts(connection, text, [row_id for _, row_id in top])
+                matched = set(connection.scalars(matches))
+                found = [mark for mark in top if mark[1] in matched]
+                if len(found) >= count or len(top) < limit:
+                    return found[:count]
+        return super()._first(scope, order, count)
+
+
+def _follows(values: Any, ids: Any, mark: Mark, *, descending: bool) -> Any:
+    """For columns of SQL and of NumPy alike."""
+    value, last = mark
+    if descending:
+        return (values <= value) & ((values < value) | (ids < last))
+    return (values >= value) & ((values > value) | (ids > last))
+
+
+def _read_mark(mark: str) -> Mark:
     parts = _MARK.fullmatch(mark)
     if parts is None or max(abs(int(part)) for part in parts.groups()) > MAX_ID:
         raise FilterError("The link to this page of the list is broken. Start from its first page.")

@@ -11,6 +11,8 @@ from datetime import UTC, date, datetime, time, timedelta
 from typing import Literal
 from zoneinfo import ZoneInfo, available_timezones
 
+from webapp.storage.columns import MAX_ID, microseconds
+
 Unit = Literal["hour", "day", "week", "month", "year"]
 DAY = timedelta(days=1)
 RANGES = {
@@ -121,6 +123,12 @@ class Period:
         until = self.start if so_far == end else (so_far - shift).astimezone(UTC)
         return Period(self.zone, (start - shift).astimezone(UTC), min(until, self.start))
 
+    @property
+    def microseconds(self) -> tuple[int, int]:
+        """The first and the last that it includes."""
+        first = microseconds(self.start) if self.start else -MAX_ID
+        return first, microseconds(self.end) - 1 if self.end else MAX_ID
+
     def query(self) -> dict[str, str]:
         """As `from` and `to`, in dates where those say it exactly."""
         found = {}
@@ -149,6 +157,10 @@ class Timeline:
         unit = next(unit for unit, most in _LONGEST_IN_DAYS.items() if days <= most)
         inner = itertools.takewhile(lambda edge: edge < end, _edges_after(start, unit, zone))
         return cls(zone, unit, tuple(dict.fromkeys([start, *inner, max(start, end)])))
+
+    @property
+    def microseconds(self) -> list[int]:
+        return [microseconds(edge) for edge in self.edges]
 
     @property
     def periods(self) -> list[Period]:

@@ -2,51 +2,88 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING
 
-from sqlalchemy import Column as TableColumn
-from sqlalchemy import Connection, MetaData, Select, Table, bindparam, func, select
+from sqlalchemy import Connection, func, select
 
 from webapp.reports.dashboard import conditions
-from webapp.reports.dashboard.conditions import Column, Conditions, ledger, runs, unindexed
+from webapp.reports.dashboard.conditions import Conditions, ledger, runs
 from webapp.reports.dashboard.filters import Filters
-from webapp.reports.dashboard.periods import DAY, Timeline, start_of
+from webapp.reports.dashboard.periods import DAY, Period, Timeline, start_of
 from webapp.reports.dashboard.text import matching_turns
-from webapp.reports.transcript import AnyRow
-from webapp.storage.base import insert_if_new
-from webapp.storage.columns import Id
+from webapp.reports.packed.sources import CALLS, RUNS, STEPS, Source
 from webapp.storage.database import database
 
-# A page asks many questions, so the text is searched for once. The snapshot's end drops the table.
-_MATCHED = Table(
-    "matched_turns",
-    MetaData(),
-    TableColumn("id", Id, primary_key=True, autoincrement=False),
-    prefixes=["TEMPORARY"],
-)
+if TYPE_CHECKING:
+    from webapp.reports.packed.columns import Numbers, Reader
+    from webapp.reports.packed.rows import Rows
 
 
-@dataclass(frozen=True, slots=True)
 class Scope:
-    connection: Connection
-    filters: Filters
+    """Each set of rows is under all the filters. A `period` takes the place of theirs."""
 
-    def matching(self, turn: Column) -> Conditions:
-        return [unindexed(turn).in_(select(_MATCHED.c.id))] if self.filters.text else []
+    def __init__(self, connection: Connection, filters: Filters) -> None:
+        self.connection, self.filters = connection, filters
+        self._generations: dict[Period, Rows] = {}
 
-    @property
-    def generations(self) -> Conditions:
-        return conditions.of_generations(self.filters) + self.matching(ledger.turn_id)
+    def generations(self, period: Period | None = None) -> Rows:
+        filters = self.filters
+        if (period := period or filters.period) not in self._generations:
+            wanted, by_row = conditions.of_generations(filters), filters.context or filters.trace
+            found = self._rows(CALLS, wanted, period, by_row=by_row)
+            self._generations[period] = self._saying(found)
+        return self._generations[period]
 
-    @property
-    def turns(self) -> Conditions:
-        turn = func.coalesce(runs.turn_id, runs.id)
-        return conditions.of_turns(self.filters) + self.matching(turn)
+    def turns(self, period: Period | None = None) -> Rows:
+        filters = self.filters
+        wanted, by_row = (
+            conditions.of_turns(filters),
+            filters.context or filters.trace or filters.tool,
+        )
+        return self._saying(self._rows(RUNS, wanted, period or filters.period, by_row=by_row))
+
+    def runs(self, wanted: Conditions, period: Period | None = None) -> Rows:
+        """Of the filters, only the period and the text apply."""
+        return self._saying(self._rows(RUNS, wanted, period or self.filters.period))
+
+    def tool_calls(self) -> Rows:
+        found = self._rows(STEPS, conditions.of_calls(self.filters), self.filters.period)
+        if (callers := conditions.of_callers(self.filters)) or self.filters.text:
+            return found.among("run", self.runs(callers, Period(self.filters.zone))["id"])
+        return found
+
+    def _rows(
+        self, source: Source, wanted: Conditions, period: Period, *, by_row: object = None
+    ) -> Rows:
+        """`by_row` is true if a row's kind does not tell whether it is wanted."""
+        from webapp.reports.packed.rows import Rows
+
+        times = period.microseconds
+        columns = self.reader.columns(source, "time", *times)
+        if by_row:
+            (ids,) = self.reader.numbers(select(source.table.c.id).where(*wanted))
+            found = Rows.of(columns).among("id", ids)
+        else:
+            found = Rows.of(columns, *wanted)
+        return found.between("time", *times)
+
+    def _saying(self, rows: Rows) -> Rows:
+        return rows.among("turn", self._matched) if self.filters.text else rows
+
+    @functools.cached_property
+    def _matched(self) -> Numbers:
+        return matching_turns(self.reader, self.filters.text or "")
+
+    @functools.cached_property
+    def reader(self) -> Reader:
+        from webapp.reports.packed.columns import Reader
+
+        return Reader(self.connection)
 
     def timeline(self) -> Timeline:
         """Over the period. An open end reaches today, or as far as the viewer's rows do."""
@@ -62,24 +99,8 @@ class Scope:
             start, end = start or start_of(min(days), zone), end or start_of(max(days) + DAY, zone)
         return Timeline.of(zone, start, end)
 
-    def per_bar(
-        self, query: Select[*tuple[Any, ...]], time: Column, timeline: Timeline
-    ) -> list[Sequence[AnyRow]]:
-        """A short read of an index for each bar is much quicker than sorting rows into bars."""
-        query = query.where(time >= bindparam("start"), time < bindparam("end"))
-        return [
-            self.connection.execute(query, {"start": start, "end": end}).all()
-            for start, end in itertools.pairwise(timeline.edges)
-        ]
-
 
 @contextmanager
-def looking_at(filters: Filters) -> Iterator[Scope]:
-    with database().snapshot() as connection:
-        if filters.text:
-            _MATCHED.create(connection)
-            found = matching_turns(connection, filters.text)
-            connection.execute(insert_if_new(connection, _MATCHED).from_select(["id"], found))
-            if not database().is_sqlite:  # It would take any such table to be a small one.
-                connection.exec_driver_sql(f"ANALYZE {_MATCHED.name}")
+def looking_at(filters: Filters, *, slow: bool = False) -> Iterator[Scope]:
+    with database().snapshot(slow=slow) as connection:
         yield Scope(connection, filters)

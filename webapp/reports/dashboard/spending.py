@@ -3,31 +3,30 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields
 from datetime import timedelta
 from decimal import Decimal
-from typing import Any, Literal, get_args
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from sqlalchemy import BigInteger, cast, func, select
 
-from webapp.reports.dashboard.conditions import Column, ledger, owned, unplanned, within
+from webapp.reports.dashboard.conditions import ledger
 from webapp.reports.dashboard.filters import NONE
 from webapp.reports.dashboard.periods import DAY, Period, Timeline
 from webapp.reports.dashboard.scope import Scope
+from webapp.reports.packed.sources import TOKEN_KINDS
 from webapp.storage import User
-from webapp.storage.columns import to_nano
-from webapp.storage.ledger import KINDS_OF_CALL
+from webapp.storage.columns import moment_at, to_nano
+from webapp.storage.expressions import Column
+
+if TYPE_CHECKING:
+    from webapp.reports.packed.rows import Kind, Rows
 
 Dimension = Literal["model", "agent", "user", "tool"]
 DIMENSIONS: tuple[Dimension, ...] = get_args(Dimension)
 PACE_OVER = timedelta(days=7)
-_KEYS: dict[Dimension, tuple[Column, ...]] = {
-    "model": (ledger.provider, ledger.model),
-    "agent": (ledger.agent,),
-    "user": (ledger.owner_id,),
-    "tool": (ledger.tool,),
-}
 
 
 def _whole(total: Column, name: str) -> Column:
@@ -46,9 +45,7 @@ SUMS = (
     func.count().filter(_ESTIMATED).label("estimated_count"),
     _whole(func.sum(ledger.cost_nano).filter(_ESTIMATED), "estimated_nano"),
 )
-TOKENS = tuple(
-    _sum(f"{kind}_tokens") for kind in ("input", "cached", "cache_write", "output", "reasoning")
-)
+TOKENS = tuple(_sum(f"{kind}_tokens") for kind in TOKEN_KINDS)
 
 
 @dataclass(slots=True)
@@ -80,7 +77,7 @@ class Totals(Spend):
 
     @classmethod
     def of(cls, parts: Iterable[Totals]) -> Totals:
-        columns = zip(*([getattr(part, name) for name in _TOTALS] for part in parts), strict=True)
+        columns = zip(*map(_figures_of, parts), strict=True)
         return cls(*map(sum, columns))
 
     @property
@@ -99,7 +96,7 @@ class Totals(Spend):
         }
 
 
-_TOTALS = [field.name for field in fields(Totals)]
+_figures_of = attrgetter(*(field.name for field in fields(Totals)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,23 +118,34 @@ class _Keys:
         return str(row.agent if dimension == "agent" else row.tool or NONE)
 
 
+def _standing(kind: Kind) -> tuple[bool, bool]:
+    return kind.unpriced, kind.cost_source == "estimated"
+
+
+def _figures(count: int, cost: int, unpriced: bool, estimated: bool) -> tuple[int, ...]:
+    """The fields of a `Spend`, for calls of one standing."""
+    cost = 0 if unpriced else cost
+    return cost, count, count * unpriced, count * estimated, cost * estimated
+
+
+def _cells(calls: Rows) -> Iterator[tuple[Kind, Totals]]:
+    for _, kind, (count, cost, *tokens) in calls.sums(lambda k: k, ["cost", *TOKEN_KINDS]):
+        cell = Totals(*_figures(count, cost, *_standing(kind)), *tokens)
+        cell.saved_nano = _saved(cell, kind)
+        yield kind, cell
+
+
+def totals(scope: Scope) -> Totals:
+    return Totals.of(cell for _, cell in _cells(scope.generations()))
+
+
 def breakdown(scope: Scope) -> Breakdown:
-    """One pass in the order of an index, with no sorting, serves every dimension."""
-    kinds = [ledger[name] for name in KINDS_OF_CALL]
-    query = select(*kinds, *SUMS[:2], *TOKENS).where(*owned(scope.filters, ledger.owner_id))
-    if wanted := scope.generations + within(scope.filters.period, ledger.created_at):
-        # A planner that sees into these leaves that order, and sorts: six times the work.
-        query = query.where(unplanned(*wanted))
     key, every = _Keys(scope), []
     parts: dict[Dimension, dict[str, list[Totals]]] = {d: defaultdict(list) for d in DIMENSIONS}
-    for row in scope.connection.execute(query.group_by(*kinds)):
-        cost, count, *tokens = row[len(kinds) :]
-        estimated, unpriced = row.cost_source == "estimated", row.cost_source == "unknown"
-        cell = Totals(cost, count, count * unpriced, count * estimated, cost * estimated, *tokens)
-        cell.saved_nano = _saved(row)
+    for kind, cell in _cells(scope.generations()):
         every.append(cell)
         for dimension in DIMENSIONS:
-            parts[dimension][key(dimension, row)].append(cell)
+            parts[dimension][key(dimension, kind)].append(cell)
     return Breakdown(Totals.of(every), {d: _costliest_first(parts[d]) for d in DIMENSIONS})
 
 
@@ -146,35 +154,31 @@ def _costliest_first(parts: dict[str, list[Totals]]) -> dict[str, Totals]:
     return dict(sorted(summed, key=lambda p: (-p[1].cost_nano, -p[1].generation_count, p[0])))
 
 
-def _saved(row: Any) -> int:
+def _saved(used: Totals, kind: Kind) -> int:
     saved = Decimal(0)
     for count, rate in (
-        (row.cached_tokens, row.cached_rate),
-        (row.cache_write_tokens, row.cache_write_rate),
+        (used.cached_tokens, kind.cached_rate),
+        (used.cache_write_tokens, kind.cache_write_rate),
     ):
-        if count and rate is not None and row.input_rate is not None:
-            saved += count * (row.input_rate - rate)
+        if count and rate is not None and kind.input_rate is not None:
+            saved += count * (kind.input_rate - rate)
     return to_nano(saved / 1_000_000)
 
 
 def over_time(scope: Scope, timeline: Timeline, by: Dimension | None) -> list[dict[str, Spend]]:
     """For each bar, what each key spent. With no dimension, the one key is the empty string."""
-    keys = _KEYS[by] if by else ()
-    query = select(*SUMS, *keys).where(*scope.generations).group_by(*keys)
-    key = _Keys(scope)
-    return [
-        {
-            key(by, row) if by else "": Spend(*row[: len(SUMS)])
-            for row in rows
-            if row.generation_count
-        }
-        for rows in scope.per_bar(query, ledger.created_at, timeline)
-    ]
+    key, edges = _Keys(scope), timeline.microseconds
+    bars: list[dict[str, Spend]] = [{} for _ in edges[1:]]
+    for bar, (name, standing), (count, cost) in scope.generations().sums(
+        lambda kind: (key(by, kind) if by else "", _standing(kind)), ["cost"], edges
+    ):
+        bars[bar].setdefault(name, Spend()).add(Spend(*_figures(count, cost, *standing)))
+    return bars
 
 
-def spent(scope: Scope, period: Period) -> Spend:
-    query = select(*SUMS).where(*scope.generations, *within(period, ledger.created_at))
-    return Spend(*scope.connection.execute(query).one())
+def spent(calls: Rows) -> Spend:
+    parts = calls.sums(_standing, ["cost"])
+    return added(Spend(*_figures(count, cost, *standing)) for _, standing, (count, cost) in parts)
 
 
 def added(parts: Iterable[Spend]) -> Spend:
@@ -196,10 +200,13 @@ def projection(scope: Scope) -> Projection:
     now, zone = scope.filters.now, scope.filters.zone
     month = Period.named("month", zone, now)
     assert month.end is not None
-    so_far, lately = spent(scope, month), spent(scope, Period(zone, now - PACE_OVER, now))
+    calls = scope.generations(Period(zone))
+    so_far, lately = (
+        spent(calls.between("time", *period.microseconds))
+        for period in (month, Period(zone, now - PACE_OVER, now))
+    )
     # Someone who began yesterday has not been idle for the other six days.
-    first = select(ledger.created_at).where(*scope.generations).order_by(ledger.created_at)
-    began = scope.connection.scalar(first.limit(1)) if lately.cost_nano else now
+    began = moment_at(int(calls["time"].min())) if len(calls) else now
     in_use = min(PACE_OVER, max(DAY, now - began))
     rest = round(lately.cost_nano * ((month.end - now) / in_use))
     return Projection(month, so_far, so_far.cost_nano + rest)

@@ -1,30 +1,44 @@
 """What the text filter finds: words in a message, a trace id, or the name of a tool."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import CompoundSelect, Connection, Select, and_, func, or_, select, union_all
+from sqlalchemy import CompoundSelect, Connection, Select, func, select, union_all
 
+from webapp.reports.dashboard.conditions import ledger, runs, runs_using, spans
+from webapp.reports.packed.sources import MESSAGES, RUNS
 from webapp.reports.search import matching_messages
-from webapp.storage import AgentContext, AgentMessage, AgentRun, LedgerEntry, Span
-from webapp.storage.spans import IS_TOOL_CALL
+from webapp.storage import AgentContext, AgentMessage, AgentRun
+
+if TYPE_CHECKING:
+    from webapp.reports.packed.columns import Numbers, Reader
 
 _COMMON = 4000
 _TRACE_ID = re.compile("[0-9a-f]{32}")
 _runs = AgentRun.__table__.alias("found").c
 _messages, _contexts = AgentMessage.__table__.c, AgentContext.__table__.alias("titled").c
-_TURN = func.coalesce(_runs.turn_id, _runs.id)
 Ids = Select[Any] | CompoundSelect[Any]
 
 
-def runs_using(tool: str) -> Select[Any]:
-    spans = Span.__table__.c
-    return select(spans.run_id).where(IS_TOOL_CALL, spans.label == tool).correlate(None)
+def matching_turns(reader: Reader, text: str) -> Numbers:
+    import numpy as np
 
-
-def turns_of(runs: Ids) -> Select[Any]:
-    return select(_TURN).where(_runs.id.in_(runs))
+    (said,), (used,) = reader.numbers(matching_messages(text)), reader.numbers(runs_using(text))
+    (traced,) = reader.numbers(select(runs.id).filter_by(trace_id=text))
+    # The ledger still knows a deleted chat's traces, but has no index of them.
+    if _TRACE_ID.fullmatch(text) and not len(traced):
+        (traced,) = reader.numbers(select(ledger.turn_id).filter_by(trace_id=text))
+    found = [used, traced]
+    if len(said):
+        messages = reader.columns(MESSAGES, "id", int(said.min()), int(said.max()))
+        found.append(messages["run"][np.isin(messages["id"], said)])
+    every = reader.columns(RUNS)
+    # A turn that answers a question again did not write that question.
+    hit = np.isin(every["id"], np.concatenate(found)) | np.isin(every["question"], said)
+    return np.concatenate([every["turn"][hit], traced])
 
 
 def is_common(connection: Connection, text: str) -> bool:
@@ -46,44 +60,12 @@ def _said(connection: Connection, text: str, messages: Ids | None) -> Select[Any
     return select(found).where(found.between(first or 0, last or 0), (found + 0).in_(messages))
 
 
-def matching_turns(connection: Connection, text: str, among: Sequence[int] | None = None) -> Ids:
-    """With `among`, the answer is complete only for those turns."""
-    used, messages = runs_using(text), None
-    if among is not None:
-        runs = select(_runs.id, _runs.context_id, _runs.question_id)
-        family = runs.where(or_(_runs.id.in_(among), _runs.turn_id.in_(among))).cte("family").c
-        used = used.where(Span.run_id.in_(select(family.id)))
-        written = (
-            select(_messages.id)
-            .correlate(None)
-            .where(
-                _messages.context_id.in_(select(family.context_id)),
-                _messages.run_id.in_(select(family.id)),
-            )
-        )
-        messages = union_all(written, select(family.question_id))
-    hits = select(*_messages["id", "run_id", "context_id", "role"])
-    hit = hits.where(_messages.id.in_(_said(connection, text, messages))).cte("hit").c
-    # A turn that answers a question again did not write that question.
-    later = and_(_runs.context_id == hit.context_id, _runs.id > func.coalesce(hit.run_id, 0))
-    traced = select(_runs.id).filter_by(trace_id=text)
-    found = [
-        select(_TURN).where(_runs.id == hit.run_id),
-        select(_TURN).where(hit.role == "user", later, _runs.question_id == hit.id),
-        turns_of(union_all(used, traced)),
-    ]
-    # The ledger still knows a deleted chat's traces, but has no index of them.
-    if _TRACE_ID.fullmatch(text) and not connection.scalar(traced.limit(1)):
-        found.append(select(LedgerEntry.turn_id).filter_by(trace_id=text).correlate(None))
-    return union_all(*found)
-
-
 def matching_contexts(connection: Connection, text: str, among: Sequence[int] | None = None) -> Ids:
     titled = select(_contexts.id).where(_contexts.title.icontains(text, autoescape=True))
     used, messages = select(_runs.context_id).where(_runs.id.in_(runs_using(text))), None
     if among is not None:
         titled = titled.where(_contexts.id.in_(among))
-        called = runs_using(text).where(Span.run_id == _runs.id).correlate(_runs.id.table)
+        called = runs_using(text).where(spans.run_id == _runs.id).correlate(_runs.id.table)
         used = select(_runs.context_id).where(_runs.context_id.in_(among), called.exists())
         messages = select(_messages.id).where(_messages.context_id.in_(among)).correlate(None)
     said = select(_messages.context_id).where(_messages.id.in_(_said(connection, text, messages)))

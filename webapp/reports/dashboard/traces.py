@@ -9,13 +9,14 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import Connection, bindparam, func, or_, select
 
-from webapp.reports.dashboard.conditions import in_trace, ledger, runs, spans, unindexed, visible
+from webapp.reports.dashboard.conditions import in_trace, ledger, runs, spans, visible
 from webapp.reports.dashboard.generations import generation_model
 from webapp.reports.dashboard.spending import SUMS, TOKENS, Totals
 from webapp.reports.transcript import AnyRow
 from webapp.storage import AgentRun, Approval, LedgerEntry, Span, User
 from webapp.storage.columns import Id, now
 from webapp.storage.database import database
+from webapp.storage.expressions import unindexed
 
 PAGE_RUNS = 20
 MAX_STEPS = 1000

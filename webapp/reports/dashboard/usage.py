@@ -51,7 +51,7 @@ def agent_usage(scope: Scope, known: Iterable[str] = ()) -> list[Usage]:
     ran, spent = turns_by_agent(scope), breakdown(scope).by["agent"]
     found = []
     for name in sorted({*ran, *spent, *known}):
-        turns = ran.get(name) or Turns(0, 0, Latency(), Latency())
+        turns = ran.get(name) or Turns()
         times = turns.whole.median, turns.whole.p95
         found.append(Usage(name, turns.count, turns.failed, *times, spent.get(name, Totals())))
     return found

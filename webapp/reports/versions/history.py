@@ -9,7 +9,7 @@ from sqlalchemy import Connection, func, select
 
 from webapp.providers.exchange import Json
 from webapp.reports.dashboard import conditions
-from webapp.reports.dashboard.conditions import Conditions, runs
+from webapp.reports.dashboard.conditions import runs
 from webapp.reports.dashboard.scope import Scope
 from webapp.storage.blobs import read_blob
 from webapp.storage.cohorts import codename
@@ -25,11 +25,6 @@ class Version:
     first: datetime
     last: datetime
     turns: int
-
-
-def real_traffic(scope: Scope) -> Conditions:
-    """Under every filter but the period."""
-    return [IS_REAL, *scope.turns]
 
 
 def versions_of(scope: Scope) -> list[Version]:

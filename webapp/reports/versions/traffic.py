@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sqlalchemy import BigInteger, Text, case, cast, func, literal_column, select
+from sqlalchemy import BigInteger, case, cast, func, literal_column, select
 
-from webapp.reports.dashboard.conditions import FAILURES, MICROSECONDS_TAKEN, runs, spans, within
+from webapp.reports.dashboard.conditions import FAILURES, runs, spans
 from webapp.reports.dashboard.scope import Scope
-from webapp.reports.versions.history import real_traffic
+from webapp.reports.packed.sources import MICROSECONDS_TAKEN
+from webapp.reports.versions.history import IS_REAL
 from webapp.reports.versions.resampling import Chats
+from webapp.storage.expressions import one_of
 
 # More would narrow no interval enough to matter, and would only slow the page.
 MAX_TURNS = 10_000
@@ -39,29 +41,21 @@ class Traffic:
 
 
 def _columns(scope: Scope, query: Any) -> dict[str, Any]:
-    """As one text for each column, which is far quicker to read than as rows."""
-    rows = query.subquery()
-    packed = (func.aggregate_strings(cast(column, Text), ",") for column in rows.c)
-    texts = scope.connection.execute(select(*packed)).one()
-    arrays = (np.fromstring(text or "", dtype=np.int64, sep=",") for text in texts)
-    return dict(zip(rows.c.keys(), arrays, strict=True))
+    return dict(zip(query.selected_columns.keys(), scope.reader.numbers(query), strict=True))
 
 
 def traffic_of(scope: Scope, digest: str) -> Traffic:
-    latest = (
-        select(runs.id)
-        .where(*real_traffic(scope), *within(scope.filters.period, runs.created_at))
-        .where(runs.version_digest == digest, runs.finished_at.is_not(None))
-        .order_by(runs.created_at.desc())
-        .limit(MAX_TURNS)
-    )
+    theirs = select(runs.id).where(runs.agent == scope.filters.agent, IS_REAL)
+    (ids,) = scope.reader.numbers(theirs.where(runs.version_digest == digest))
+    every = scope.turns().of_kinds(lambda kind: kind.finished).among("id", ids)
+    latest = every.first("time", MAX_TURNS, descending=True)["id"].tolist()
     wanted = (cast(column, BigInteger).label(name) for name, column in _COLUMNS.items())
-    turn = _columns(scope, latest.with_only_columns(*wanted))
+    turn = _columns(scope, select(*wanted).where(one_of(runs.id, latest)))
     kind = case(
         (spans.kind == "approval", 2), (spans.status == "error", 1), else_=literal_column("0")
     )
     steps = select(spans.run_id, kind.label("kind")).where(
-        spans.run_id.in_(latest), ~spans.by_hand, _IS_CALL | (spans.kind == "approval")
+        one_of(spans.run_id, latest), ~spans.by_hand, _IS_CALL | (spans.kind == "approval")
     )
     step, order = _columns(scope, steps), np.argsort(turn["id"])
     of_turn = order[np.searchsorted(turn["id"], step["run_id"], sorter=order)]
@@ -89,7 +83,4 @@ def traffic_of(scope: Scope, digest: str) -> Traffic:
         "ratings": summed(turn["rating"] > 0, turn["rating"] != 0),
     }
     estimated = int((priced & (turn["estimated"] > 0)).sum())
-    is_cut = len(chat) == MAX_TURNS and bool(
-        scope.connection.scalar(latest.offset(MAX_TURNS).limit(1))
-    )
-    return Traffic(measures, len(chat), unpriced, estimated, is_cut)
+    return Traffic(measures, len(chat), unpriced, estimated, len(every) > MAX_TURNS)

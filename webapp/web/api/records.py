@@ -96,7 +96,7 @@ def generations(user: User) -> Response:
 @keyed
 def traces(user: User) -> Response:
     filters = Filters.read(user, _query("traces"))
-    return _page("traces", lists.turns(filters), filters, shapes.Page[shapes.TraceRow])
+    return _page("traces", lists.TURNS, filters, shapes.Page[shapes.TraceRow])
 
 
 @bp.get("/costs")

@@ -9,7 +9,8 @@ from flask import Response, request
 
 from webapp.reports.dashboard import lists
 from webapp.reports.dashboard.paging import Listing
-from webapp.reports.dashboard.spending import SUMS, TOKENS
+from webapp.reports.dashboard.scope import looking_at
+from webapp.reports.dashboard.spending import totals
 from webapp.storage.columns import to_dollars
 from webapp.web.audit import audit_export, audit_list
 from webapp.web.dashboard.page import Here, bp, export, wants_csv
@@ -56,8 +57,9 @@ def _listed(here: Here, listing: Listing, name: str, columns: str) -> str | Resp
         rows = audit_export(viewer, rows, f"{name}.csv") if has_text else rows
         return export(name, names, _cells(here, rows, names))
     if "totals" in request.args:  # They read every row, so the page asks for them afterwards.
-        sums = (*SUMS, *TOKENS) if name == "generations" else ()
-        return here.render("_totals", total=listing.summed(here.filters, *sums), name=name)
+        with looking_at(here.filters) as scope:
+            count, total = listing.count(scope), totals(scope) if name == "generations" else None
+        return here.render("_totals", count=count, total=total, name=name)
     marks = {"after": request.args.get("after"), "before": request.args.get("before")}
     page = listing.page(here.filters, sort, after=marks["after"], before=marks["before"])
     if has_text:
@@ -69,7 +71,7 @@ def _listed(here: Here, listing: Listing, name: str, columns: str) -> str | Resp
 @bp.get("/traces")
 def traces() -> str | Response:
     here = Here("sort", "tool", "context", "trace", "cause", "rating", "purpose")
-    return _listed(here, lists.turns(here.filters), "traces", _TRACES)
+    return _listed(here, lists.TURNS, "traces", _TRACES)
 
 
 @bp.get("/generations.csv")

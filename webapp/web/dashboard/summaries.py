@@ -8,6 +8,7 @@ from webapp.reports.dashboard import activity, spending
 from webapp.reports.dashboard.periods import FilterError
 from webapp.reports.dashboard.scope import looking_at
 from webapp.reports.dashboard.spending import DIMENSIONS, Dimension, Spend
+from webapp.reports.packed.sources import TOKEN_KINDS
 from webapp.storage.columns import to_dollars
 from webapp.web.audit import audit_list
 from webapp.web.dashboard import charts
@@ -16,7 +17,7 @@ from webapp.web.dashboard.page import Here, bp, export
 
 _SHOWN_ROWS = 8
 _SPEND = ("cost_usd", "estimated_usd", "generation_count", "unpriced_count", "estimated_count")
-_TOKENS = [f"{k}_tokens" for k in ("input", "cached", "cache_write", "output", "reasoning")]
+_TOKENS = [f"{kind}_tokens" for kind in TOKEN_KINDS]
 
 
 @bp.get("/overview")
@@ -28,8 +29,8 @@ def overview() -> str:
         spent = spending.over_time(scope, timeline, None)
         turns, each = activity.turns_over_time(scope, timeline)
         found: dict[str, Any] = {
-            "spent_before": before and spending.spent(scope, before),
-            "turns_before": before and activity.turns_during(scope, before),
+            "spent_before": before and spending.spent(scope.generations(before)),
+            "turns_before": before and activity.Turns.of(scope.turns(before)),
             "running": activity.running_now(scope),
             "costliest": activity.costliest_chats(scope),
             "failures": activity.failures(scope),
