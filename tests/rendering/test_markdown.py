@@ -83,7 +83,16 @@ def test_an_address_ends_where_the_chinese_sentence_goes_on():
     assert parsed.text == "访问https://x.test/~a。然后 https://y.test"
 
 
+def test_a_reference_is_a_link_and_its_definition_and_bare_numbers_stay():
+    sources = '[1]: https://x.test/~a_b "Guide"\n[Flask]: https://y.test\n[2]: javascript:x'
+    parsed = Parsed(markdown(f"[The guide][1], [flask][], a[1], so [1][2] [no][2]\n{sources}"))
+    assert parsed.text == f"The guide, flask, a[1], so [1][2] [no][2]\n{sources}"
+    links = [a["href"] for tag, a in parsed.tags if tag == "a"]
+    assert links == ["https://x.test/~a_b", "https://y.test"] * 2
+
+
 ODD = ["\n", " ", "~", "2*3", "<b>", "[a]: b", "$$\n", "- x\n", "| `a|b` ", "http://x.test/。"]
+ODD += ["\n[1]: http://x.test/", "[1]"]
 
 
 @given(st.lists(st.sampled_from(ODD), max_size=12).map("".join))
@@ -106,6 +115,7 @@ PIECES = st.sampled_from(
         *("<img src=//x.test/a>", "<script>", "![a](//x.test/p.png)", "[![a][r]](//x.test)"),
         *(
             "\n[r]: //x.test/r.png\n",
+            "\n[r]: https://x.test/r.png\n",
             "![a][r]",
             "[a](javascript:alert(1))",
             "[a](data:image/png,x)",

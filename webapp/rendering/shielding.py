@@ -19,7 +19,13 @@ _TAG = re.compile(r"<(?<!\]\(<)(?=[A-Za-z/!?])(?![\w.+-]+(?:://|@)[^\s<>]*>)")
 # `3~5` is a range and `2*3` a product.
 _SIGN = re.compile(r"~(?<![~\\]~)(?!~)|\*(?<=\d\*)(?=\d)")
 # A footnote or a source, as `[1]: …`, would be taken for a definition and not shown.
-_DEFINITION = re.compile(r"^(?:[ >*+-]|\d+[.)] )*+(?=\[[^\]\n]+\]:)", re.MULTILINE)
+_DEFINITION = re.compile(r"^(?:[ >*+-]|\d+[.)] )*+\[(?=[^\]\n]+\]:)", re.MULTILINE)
+_SOURCE = re.compile(
+    r"^ {0,3}(\[[^][\\\s^][^][\\\n]{0,200}\]): +<?(https?://[^\s<>\\，。；！？、）」]+)",
+    re.MULTILINE,
+)
+# A number in brackets is a citation or an index, and `[1][2]` is two, unless words come first.
+_NUMBER = re.compile(r"(\[(?!\d+\])[^][\n]+\]\[\d+\])|\[(?=\d+\](?!\())")
 # A formula's line that begins with `=` or `-` would make a heading or a list.
 _FORMULA = re.compile(
     r"^ *(?:\$\$|\\\[) *\n(?: *+(?!\$\$|\\[][]|```|~~~).+\n)++(?= *(?:\$\$|\\\]))", re.MULTILINE
@@ -37,12 +43,19 @@ def shield(text: str) -> str:
     text = _TAG.sub(f"<{_NOTHING}", _OURS.sub("\ufffd", text))
     text = _SIGN.sub(lambda sign: _STAND_INS[sign[0]], text)
     if "]:" in text:
-        text = _DEFINITION.sub(rf"\g<0>{_NOTHING}", text)
+        text = _with_definitions_shown(text)
     if "$$" in text or "\\[" in text:
         text = _FORMULA.sub(lambda lines: _BLOCK_MARKER.sub(rf"\g<0>{_NOTHING}", lines[0]), text)
     if "|" in text:
         text = _ROW.sub(lambda row: _CODE.sub(_without_bars, row[0]), text)
     return text if text.isascii() else _ADDRESS.sub(_ended, text)
+
+
+def _with_definitions_shown(text: str) -> str:
+    """The parser gets a copy of each that is a web address, so that `[the guide][1]` is a link."""
+    copies = "".join(f"{label}: <{address}>\n\n" for label, address in _SOURCE.findall(text))
+    text = _DEFINITION.sub(lambda start: f"{start[0][:-1]}{_NOTHING}[{_NOTHING}", text)
+    return copies + _NUMBER.sub(lambda found: found[1] or f"[{_NOTHING}", text) if copies else text
 
 
 def _without_bars(code: re.Match[str]) -> str:

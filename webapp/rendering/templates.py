@@ -1,11 +1,18 @@
 """The Jinja set-up that pages and pushed partials share."""
 
+from collections.abc import Callable
+
 import jinja2
 from markupsafe import Markup
 
 from webapp.config import ASSETS
 from webapp.rendering import formats
 from webapp.rendering.markdown import as_typed, markdown
+
+_FILTERS: tuple[Callable[..., str], ...] = (
+    *(formats.money, formats.exact_money, formats.spending, formats.number, formats.plural),
+    *(formats.duration, formats.file_size, formats.pretty, formats.unmasked, markdown, as_typed),
+)
 
 
 def icon(name: str) -> Markup:
@@ -16,18 +23,7 @@ def icon(name: str) -> Markup:
 def install(environment: jinja2.Environment) -> jinja2.Environment:
     environment.trim_blocks = environment.lstrip_blocks = True
     environment.globals["icon"] = icon
-    for function in (
-        *(formats.money, formats.exact_money, formats.spending, formats.number, formats.plural),
-        *(
-            formats.duration,
-            formats.file_size,
-            formats.pretty,
-            formats.unmasked,
-            markdown,
-            as_typed,
-        ),
-    ):
-        environment.filters[function.__name__] = function
+    environment.filters |= {function.__name__: function for function in _FILTERS}
     return environment
 
 
