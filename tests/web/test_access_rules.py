@@ -61,7 +61,7 @@ RULES = {
         admin_agents.save admin_agents.unpublish admin_agents.version
         admin_budgets.delete admin_budgets.index admin_budgets.options admin_budgets.save
         admin_prices.delete admin_prices.fill admin_prices.index admin_prices.save
-        admin_retention.index admin_retention.save audit.index
+        admin_retention.index admin_retention.save audit_log.index
         people.confirm_delete people.delete people.disable people.enable people.home people.index
         people.invite people.reset people.revoke people.set_role
         providers.choose_default providers.choose_models providers.index providers.remove

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from webapp.storage import AgentRun, AuditEntry, User, accounts
-from webapp.web.access import require_admin
+from webapp.web.access import admin_pages
 from webapp.web.extensions import go_to
 
 QUESTION = 'zanzibar\ncall find_order {"number": "A1"}'
@@ -76,13 +76,15 @@ def test_budgets_prices_and_retention_are_recorded_unless_refused(boss, alice):
 
 
 def test_an_admins_form_that_records_nothing_itself_is_recorded_without_its_fields(app, boss):
-    app.post("/admin/new", endpoint="new")(lambda: require_admin() and go_to("/"))
+    pages = admin_pages("new", "/new")
+    pages.post("", endpoint="save")(lambda: go_to("/"))
+    app.register_blueprint(pages)
     boss.submit("/admin/new", secret="hunter2")
     assert entries() == [("root", "Made a change", None, "/admin/new")]
 
 
 def test_entries_outlive_both_people_and_are_paged(boss, admin, alice, client_for, monkeypatch):
-    monkeypatch.setattr("webapp.web.audit.PAGE_ENTRIES", 2)
+    monkeypatch.setattr("webapp.web.admin.audit_log.PAGE_ENTRIES", 2)
     for action in ("disable", "enable", "delete"):
         boss.submit(f"/admin/people/{alice.id}/{action}")
     accounts.delete(heir := User.create("heir", admin=True), admin)

@@ -192,7 +192,7 @@ def test_two_admins_at_once_cannot_both_go(admin, each_other):
 
 
 def test_people_are_found_by_name_and_paged(boss, monkeypatch):
-    monkeypatch.setattr("webapp.web.people.PAGE_PEOPLE", 2)
+    monkeypatch.setattr("webapp.web.admin.people.PAGE_PEOPLE", 2)
     for name in ("Ann <b>", "anna", "Hannah", "100%"):
         User.create(name)
 

@@ -1,5 +1,6 @@
 import html
 import re
+from datetime import UTC, datetime
 
 from tests.support.chats import add_messages, make_chat
 from tests.support.web import HX
@@ -64,6 +65,12 @@ def test_pages_hold_each_hit_once_newest_first(client, alice):
         while more := links(page, "button more"):
             found += links(page := client.get(more[0]).text)
         assert [url.partition("#")[0] for url in found] == [f"/chats/{c.id}" for c in chats[::-1]]
+
+
+def test_dates_are_in_the_browsers_time_zone(client, alice):
+    make_chat(alice, title="Late", updated_at=datetime(2026, 3, 5, 2, tzinfo=UTC))
+    client.set_cookie("tz", "America/Los_Angeles")
+    assert ">4 Mar 2026<" in search(client, "late")
 
 
 def test_nobody_else_finds_a_chat(alice, client_for, bob, admin):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, TypeVar
 
-from flask import abort, current_app, g, redirect, request, session, url_for
+from flask import Blueprint, abort, current_app, g, redirect, request, session, url_for
 from flask_login import LoginManager, UserMixin, current_user, login_user, logout_user
 from sqlalchemy import Connection, bindparam, select
 from werkzeug import Response
@@ -84,11 +84,17 @@ def me() -> User:
     return signed_in_user() or abort(401)
 
 
-def require_admin() -> User:
-    if not (user := me()).is_admin:
+def _require_admin() -> None:
+    if not me().is_admin:
         abort(403)
     g.needed_admin = True  # For the audit log.
-    return user
+
+
+def admin_pages(name: str, path: str) -> Blueprint:
+    """A blueprint under `/admin` that refuses everyone else."""
+    bp = Blueprint(name, __name__, url_prefix=f"/admin{path}")
+    bp.before_request(_require_admin)
+    return bp
 
 
 def public(view: V) -> V:

@@ -1,24 +1,19 @@
-"""The audit log's page, and how other pages write to it."""
+"""How pages write to the audit log."""
 
 from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime
 from typing import Any
-from urllib.parse import unquote
 
-from flask import Blueprint, Response, g, render_template, request
-from sqlalchemy import or_, select
+from flask import Blueprint, Response, g, request
+from sqlalchemy import select
 
-from webapp.reports.dashboard.periods import zone_named
-from webapp.storage import AgentRun, AuditEntry, EvalResult, EvalRun, EvalSet, User
+from webapp.storage import AgentRun, EvalResult, EvalRun, EvalSet, User
 from webapp.storage.audit import record, record_read
 from webapp.storage.database import database
 from webapp.storage.runs import TRIALS
-from webapp.storage.users import MAX_NAME, name_key
-from webapp.web.access import me, require_admin
-from webapp.web.extensions import id_in
+from webapp.storage.users import name_key
+from webapp.web.access import me
 
 bp = Blueprint("audit", __name__)
-PAGE_ENTRIES = 100
 _AUDITED_IN_STORAGE = ("people", "providers")
 
 
@@ -72,25 +67,3 @@ def audit_export(reader: User, rows: Iterable[Any], detail: str) -> Iterator[Any
             seen.add(row.user)
             audit_list(reader, [row.user], detail, "Exported excerpts")
         yield row
-
-
-@bp.app_template_filter()
-def local_time(moment: datetime) -> str:
-    local = moment.astimezone(zone_named(unquote(request.cookies.get("tz", ""))) or UTC)
-    return f"{local.day} {local:%b %Y, %H:%M %Z}"
-
-
-@bp.get("/admin/audit")
-def index() -> str:
-    require_admin()
-    entries = AuditEntry.select()
-    if before := id_in("before"):
-        entries = entries.where(AuditEntry.id < before)
-    if (kind := request.args.get("kind")) in ("change", "read"):
-        entries = entries.where(kind=kind)
-    if name := request.args.get("q", "").strip()[:MAX_NAME]:
-        names = (AuditEntry.actor, AuditEntry.person)
-        entries = entries.where(or_(*(n.icontains(name, autoescape=True) for n in names)))
-    found = entries.recent().limit(PAGE_ENTRIES + 1).all()
-    more = len(found) > PAGE_ENTRIES
-    return render_template("admin/audit.html", entries=found[:PAGE_ENTRIES], more=more)

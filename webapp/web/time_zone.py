@@ -1,5 +1,6 @@
-"""Keeps the time zone of the browser that sends a message, for tools that work out dates."""
+"""The browser's time zone: for the dates on a page, and for tools that work out dates."""
 
+from datetime import UTC, datetime
 from urllib.parse import unquote
 
 from flask import Blueprint, request
@@ -13,10 +14,28 @@ from webapp.web.access import me
 bp = Blueprint("time_zone", __name__)
 
 
+def _zone_name() -> str:
+    return unquote(request.cookies.get("tz", ""))
+
+
+def _local(moment: datetime) -> datetime:
+    return moment.astimezone(zone_named(_zone_name()) or UTC)
+
+
+@bp.app_template_filter()
+def local_date(moment: datetime) -> str:
+    return f"{_local(moment):%-d %b %Y}"
+
+
+@bp.app_template_filter()
+def local_time(moment: datetime) -> str:
+    return f"{_local(moment):%-d %b %Y, %H:%M %Z}"
+
+
 @bp.before_app_request
 def _remember() -> None:
     if request.endpoint not in ("turns.create_chat", "turns.create"):
         return
-    user, name = me(), unquote(request.cookies.get("tz", ""))
+    user, name = me(), _zone_name()
     if name and name != user.time_zone and (zone := zone_named(name)):
         database().write(lambda c: update_row(c, User, user.id, {"time_zone": zone.key}))

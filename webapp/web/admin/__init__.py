@@ -1,1 +1,1 @@
-"""Pages on which admins set budgets, prices and retention."""
+"""The pages under `/admin`."""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import cast
 
-from flask import Blueprint, Response, abort, g, render_template, request, url_for
+from flask import Response, abort, g, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 from sqlalchemy import select
 from sqlalchemy.orm import defer
@@ -24,20 +24,19 @@ from webapp.runtime.queueing import Refused
 from webapp.storage import Publication, StoredAgent, User
 from webapp.storage.database import database
 from webapp.storage.query import Query
-from webapp.web.access import me, require_admin
+from webapp.web.access import admin_pages, me
 from webapp.web.admin.agent_form import NUMBERS, AgentForm
 from webapp.web.downloads import download
 from webapp.web.extensions import go_to, id_in, runtime
 from webapp.web.models import pickable_models
 
-bp = Blueprint("admin_agents", __name__, url_prefix="/admin/agents")
+bp = admin_pages("admin_agents", "/agents")
 _ENDINGS = {"agent.md": ".agent.md", "dotprompt": ".prompt", "crewai": ".yaml"}
 _REFUSALS = (ChangeError, manifest.ManifestError)
 
 
 @bp.before_request
-def _admins_only() -> None:
-    require_admin()
+def _leave_auditing_to_the_editor() -> None:
     g.audited = True  # By `Editor`, in each change's own transaction.
 
 

@@ -1,6 +1,6 @@
 """Limits on spending, and how much of each is used."""
 
-from flask import Blueprint, render_template, request, url_for
+from flask import render_template, request, url_for
 from flask.typing import ResponseReturnValue
 from sqlalchemy import select
 
@@ -12,20 +12,15 @@ from webapp.storage.admin_settings import change_setting
 from webapp.storage.budgets import KEY, PERIODS, Budgets, Meter, remove_budget, set_budget
 from webapp.storage.columns import now, to_nano
 from webapp.storage.database import database
-from webapp.web.access import require_admin
+from webapp.web.access import admin_pages
 from webapp.web.admin.typed import dollars, whole_number
 from webapp.web.audit import audit
 from webapp.web.extensions import go_to, runtime
 
-bp = Blueprint("admin_budgets", __name__, url_prefix="/admin/budgets")
+bp = admin_pages("admin_budgets", "/budgets")
 MAX_LIMIT = 1_000_000_000
 MAX_OUTPUT_CAP = 1_000_000
 _RECENT_RUNS = 20_000
-
-
-@bp.before_request
-def _admins_only() -> None:
-    require_admin()
 
 
 def _agents() -> list[str]:

@@ -2,7 +2,7 @@
 
 from decimal import Decimal
 
-from flask import Blueprint, render_template, request, url_for
+from flask import render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
 from webapp.providers.catalog import qualified
@@ -12,19 +12,14 @@ from webapp.reports.budgets import unpriced_models
 from webapp.runtime.queueing import Refused
 from webapp.storage.database import database
 from webapp.storage.own_prices import fill_in, own_prices, remove_price, set_price
-from webapp.web.access import require_admin
+from webapp.web.access import admin_pages
 from webapp.web.admin.typed import dollars
 from webapp.web.audit import audit
 from webapp.web.extensions import go_to
 
-bp = Blueprint("admin_prices", __name__, url_prefix="/admin/prices")
+bp = admin_pages("admin_prices", "/prices")
 MAX_RATE = 100_000
 MAX_NAME = 500
-
-
-@bp.before_request
-def _admins_only() -> None:
-    require_admin()
 
 
 def _typed_model() -> str:

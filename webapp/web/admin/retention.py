@@ -1,20 +1,15 @@
 """How long chats are kept."""
 
-from flask import Blueprint, render_template, request, url_for
+from flask import render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
 from webapp.storage.retention import MAX_DAYS, age_limit, count_older_than, set_age_limit
-from webapp.web.access import require_admin
+from webapp.web.access import admin_pages
 from webapp.web.admin.typed import whole_number
 from webapp.web.audit import audit
 from webapp.web.extensions import go_to, runtime
 
-bp = Blueprint("admin_retention", __name__, url_prefix="/admin/retention")
-
-
-@bp.before_request
-def _admins_only() -> None:
-    require_admin()
+bp = admin_pages("admin_retention", "/retention")
 
 
 @bp.get("")

@@ -17,6 +17,7 @@ from webapp.storage.database import database
 from webapp.web.access import me
 from webapp.web.extensions import runtime
 from webapp.web.models import own_model, pickable_models
+from webapp.web.time_zone import local_date
 
 _RECENT_TURNS = 5000
 _MOST_VERSIONS = 30
@@ -62,7 +63,7 @@ class Choices:
         with database().read() as connection:
             for digest, model, ran in connection.execute(recent.limit(_MOST_VERSIONS)):
                 name = (model or "").partition("/")[2]
-                found[digest] = f"{codename(digest)}, on {name}, last ran {ran.day} {ran:%b %Y}"
+                found[digest] = f"{codename(digest)}, on {name}, last ran {local_date(ran)}"
         return found
 
     def _own_turns(self) -> Select[*tuple[Any, ...]]:

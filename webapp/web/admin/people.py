@@ -1,6 +1,6 @@
 """Where admins invite people and look after their accounts."""
 
-from flask import Blueprint, abort, flash, render_template, request, url_for
+from flask import abort, flash, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 from sqlalchemy import select
 
@@ -8,17 +8,12 @@ from webapp.runtime.queueing import Refused
 from webapp.storage import AccountLink, AgentContext, Identity, User, accounts
 from webapp.storage.database import database
 from webapp.storage.users import MAX_NAME, AccountError, name_key
-from webapp.web.access import me, require_admin
+from webapp.web.access import admin_pages, me
 from webapp.web.extensions import go_to
 from webapp.web.sockets import close_ended_sockets
 
-bp = Blueprint("people", __name__, url_prefix="/admin")
+bp = admin_pages("people", "")
 PAGE_PEOPLE = 100
-
-
-@bp.before_request
-def _for_admins() -> None:
-    require_admin()
 
 
 @bp.errorhandler(AccountError)

@@ -2,7 +2,7 @@
 
 import re
 
-from flask import Blueprint, abort, flash, render_template, request, url_for
+from flask import abort, flash, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
 from webapp.agentlib.environment import environment
@@ -16,11 +16,11 @@ from webapp.runtime.queueing import Refused
 from webapp.storage.audit import record
 from webapp.storage.database import database
 from webapp.storage.provider_settings import ProviderSettings
-from webapp.web.access import me, require_admin
+from webapp.web.access import admin_pages, me
 from webapp.web.extensions import go_to, runtime
 from webapp.web.models import pickable_models
 
-bp = Blueprint("providers", __name__, url_prefix="/admin/providers")
+bp = admin_pages("providers", "/providers")
 MAX_CREDENTIAL = 8192
 MAX_MODELS = 500
 MAX_MODEL_NAME = 200
@@ -35,8 +35,7 @@ _LABELS = {
 
 
 @bp.before_request
-def _for_admins() -> None:
-    require_admin()
+def _use_the_latest_settings() -> None:
     environment.catalog.refresh()
 
 
