@@ -70,6 +70,19 @@ def test_a_job_that_fails_loses_all_of_its_own_writes_and_nobody_elses(database,
 
 
 @pytest.mark.sqlite
+def test_a_job_that_fails_after_a_savepoint_of_its_own_still_loses_everything(database, together):
+    def job(connection):
+        add("before")(connection)
+        with pytest.raises(IntegrityError), connection.begin_nested():
+            add("before")(connection)
+        raise KeyError("mine")
+
+    together(lambda: database.write(job), lambda: database.write(add("other")))
+
+    assert names() == {"other"}
+
+
+@pytest.mark.sqlite
 def test_when_the_disk_is_full_nobody_is_told_of_a_write_that_was_lost(database, together):
     def too_big(connection):
         pages = connection.exec_driver_sql("PRAGMA page_count").scalar()

@@ -18,6 +18,8 @@ from webapp.agentlib.updates import StreamsToolUpdates
 from webapp.providers.exchange import Json
 from webapp.storage import AgentContext, User
 from webapp.storage.base import record_key
+from webapp.storage.database import database
+from webapp.storage.statements import read_record
 
 
 class Chat(Context[AgentContext]):
@@ -45,7 +47,8 @@ class Chat(Context[AgentContext]):
         if context_id is None:
             self.existing()
             return self
-        chat, owner = AgentContext.find(context_id), self._agent.owner
+        with database().read() as connection:
+            chat, owner = read_record(connection, AgentContext, context_id), self._agent.owner
         if chat is None or chat.owner_id != (owner and owner.id):
             raise LookupError(f"There is no chat {context_id} for this user.")
         return self.keep_to(chat)

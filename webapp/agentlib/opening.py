@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from decimal import Decimal
 
 from pydantic import BaseModel
-from sqlalchemy import ColumnElement, Connection, bindparam, select
+from sqlalchemy import Connection, Update, bindparam, select
 from sqlalchemy.exc import IntegrityError
 
 from webapp.agentlib.base import AgentBase
@@ -18,7 +18,7 @@ from webapp.agentlib.running import running_call
 from webapp.agentlib.stopping import StopSignal
 from webapp.agentlib.tool_calls import close_approval_span
 from webapp.providers.exchange import Json, Options
-from webapp.storage import AgentGeneration, AgentRun, Approval, User
+from webapp.storage import AgentGeneration, AgentRun, Approval, User, statements
 from webapp.storage.base import record_key
 from webapp.storage.columns import now, to_dollars
 from webapp.storage.contexts import title_from
@@ -34,6 +34,8 @@ _CLAIM = (
     .where(_runs.c.id == bindparam("run"), _runs.c.status == bindparam("was"))
     .returning(_runs.c.stop_requested)
 )
+# Someone else may have taken the run on to a later pause since its plan was read.
+_CLAIM_PAUSED = _CLAIM.where(_runs.c.paused["steps"].as_integer() == bindparam("steps"))
 _CHAT_IS_BUSY = "Another turn is running or waiting for approval in this chat."
 
 
@@ -149,20 +151,20 @@ def _question(text: str | None, journal: Journal, files: list[Json] | None = Non
 
 
 def _take_up(
-    journal: Journal, run: AgentRun, status: str, columns: Json, *only_if: ColumnElement[bool]
+    journal: Journal, run: AgentRun, status: str, columns: Json, claim: Update = _CLAIM
 ) -> None:
     journal.run_id, journal.spent = run.id, to_dollars(run.cost_nano)
     journal.streaming = Streaming(run.seq)
-    claim = _CLAIM.where(*only_if) if only_if else _CLAIM
 
     def take(connection: Connection) -> None:
         try:
-            taken = connection.execute(claim, columns | {"run": run.id, "was": status}).first()
+            taken = statements.run(connection, claim, columns | {"run": run.id, "was": status})
         except IntegrityError as error:
             raise RunUnavailableError(_CHAT_IS_BUSY) from error
-        if taken is None:
+        if not taken:
             raise RunUnavailableError(f"Run {run.id} is no longer {status}.")
-        if taken.stop_requested:
+        [[stop_requested]] = taken
+        if stop_requested:
             journal.stop.set()
 
     journal.opening = take
@@ -246,9 +248,8 @@ def decide(run_id: int, decisions: dict[int, bool], by: User | None) -> list[App
 
 
 def open_resumed(plan: Plan, journal: Journal, run: AgentRun) -> Opening:
-    # Someone else may have taken the run on to a later pause since this plan was read.
-    same_pause = _runs.c.paused["steps"].as_integer() == plan.steps_taken
-    _take_up(journal, run, "waiting", {"status": "running", "paused": None}, same_pause)
+    columns = {"status": "running", "paused": None, "steps": plan.steps_taken}
+    _take_up(journal, run, "waiting", columns, _CLAIM_PAUSED)
     _go_on(journal)
     step = max(n for n, message in enumerate(plan.history) if message["role"] == "assistant")
     waiting = {message["tool_call_id"] for message in plan.history[step + 1 :]}

@@ -13,7 +13,7 @@ from webapp.files.contents import Contents
 from webapp.providers.exchange import Json
 from webapp.providers.text import clean
 from webapp.reports.branches import Tree
-from webapp.storage import AgentContext, AgentMessage, AgentRun, User
+from webapp.storage import AgentContext, AgentMessage, AgentRun, User, statements
 from webapp.storage.attachments import attach
 from webapp.storage.columns import now
 from webapp.storage.contexts import title_from
@@ -25,7 +25,7 @@ MAX_MESSAGE = 2_000_000
 MAX_CLIENT_ID = 200
 MAX_QUEUED_PER_CHAT = 20
 
-_REPEAT = select(AgentRun.id, AgentRun.context_id).where(
+_REPEAT = select(AgentRun.context_id, AgentRun.id).where(
     AgentRun.owner_id == bindparam("owner"), AgentRun.client_id == bindparam("client")
 )
 
@@ -128,10 +128,9 @@ class Sending:
         return f"{scope or 'new'}:{clean(self.client_id) or secrets.token_hex(16)}"
 
     def _repeat(self, connection: Connection, scope: int | None) -> Accepted | None:
-        first = connection.execute(
-            _REPEAT, {"owner": self.user.id, "client": self._key(scope)}
-        ).first()
-        return Accepted(first.context_id, first.id, is_new=False) if first else None
+        sent = {"owner": self.user.id, "client": self._key(scope)}
+        first = statements.run(connection, _REPEAT, sent)
+        return Accepted(first[0][0], first[0][1], is_new=False) if first else None
 
     def _once(self, write: Callable[[Connection], Accepted], scope: int | None) -> Accepted:
         try:

@@ -3,8 +3,6 @@
 import logging
 from typing import Any
 
-from sqlalchemy import bindparam, select
-
 from webapp.agentlib import ChatAgent, Prompt, RunUnavailableError, StopSignal, TurnError
 from webapp.agentlib.chat import Chat
 from webapp.agentlib.errors import explain
@@ -18,20 +16,11 @@ from webapp.storage import AgentContext, AgentRun, Approval, User
 from webapp.storage.database import database
 from webapp.storage.outages import is_outage
 from webapp.storage.runs import unfinished_turns
+from webapp.storage.statements import read_record
 
 log = logging.getLogger(__name__)
 _ONLY_FILES = "See what is attached."  # For an action, which needs a message that is not blank.
 _STALLED = "The database is full or out of reach. This reply will go on when it is back."
-_NEXT = (
-    select(AgentRun, AgentContext, User)
-    .join(AgentContext, AgentContext.id == AgentRun.context_id)
-    .join(User, User.id == AgentRun.owner_id)
-    .where(
-        AgentRun.context_id == bindparam("chat"), AgentRun.in_chat, AgentRun.finished_at.is_(None)
-    )
-    .order_by(AgentRun.status == "pending", AgentRun.id)
-    .limit(1)
-)
 
 
 class MissingAgentError(TurnError):
@@ -53,13 +42,14 @@ def agent_for(registry: Registry, chat: AgentContext, user: User) -> type[ChatAg
 def next_turn(chat_id: int) -> tuple[AgentRun, AgentContext, User] | None:
     """The run to work on, unless one is running or is still waiting for a decision."""
     with database().read() as connection:
-        if not unfinished_turns(connection, chat_id):
-            return None  # As after most turns, and far quicker to find out.
-        with database().session(connection) as session:
-            found = session.execute(_NEXT, {"chat": chat_id}).first()
-    if found is None or found[0].status == "running":
+        if not (turns := unfinished_turns(connection, chat_id)):
+            return None
+        holder = next((turn for turn, status in turns.items() if status != "pending"), None)
+        run = read_record(connection, AgentRun, holder or min(turns))
+        chat = read_record(connection, AgentContext, chat_id)
+        user = run and read_record(connection, User, run.owner_id or 0)
+    if not (run and chat and user) or run.status == "running":
         return None
-    run, chat, user = found
     if run.status == "waiting" and Approval.select().where(run_id=run.id, decided_at=None).first():
         return None
     return run, chat, user

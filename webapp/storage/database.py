@@ -51,6 +51,26 @@ def _set_up_sqlite(connection: sqlite3.Connection, _: object) -> None:
     connection.create_function("searchable", 1, searchable, deterministic=True)
 
 
+def _use_one_savepoint(engine: Engine) -> None:
+    """SQLAlchemy gives each a new name, so that both it and SQLite compile each afresh.
+
+    SQLite takes a name to mean the latest savepoint that has it.
+    """
+
+    def running(*statements: str) -> Callable[[Connection, str], None]:
+        def run(connection: Connection, name: str) -> None:
+            for statement in statements:
+                connection.exec_driver_sql(statement)
+
+        return run
+
+    vars(engine.dialect).update(
+        do_savepoint=running("SAVEPOINT job"),
+        do_release_savepoint=running("RELEASE job"),
+        do_rollback_to_savepoint=running("ROLLBACK TO job", "RELEASE job"),
+    )
+
+
 @dataclass(slots=True)
 class _Write:
     job: Callable[[Connection], Any]
@@ -82,6 +102,7 @@ class Database:
         self._here = _ThisThread()
         if self.is_sqlite:
             event.listen(engine, "connect", _set_up_sqlite)
+            _use_one_savepoint(engine)
             self._reading = self._for_slow_work = engine
             return
         self._writers = postgres.Writers()

@@ -285,14 +285,14 @@ class AgentRun(Record):
         return cohorts.codename(self.instructions_digest)
 
 
-_UNFINISHED_TURNS = select(AgentRun.status).where(
+_UNFINISHED_TURNS = select(AgentRun.id, AgentRun.status).where(
     AgentRun.context_id == bindparam("chat"), AgentRun.in_chat, AgentRun.finished_at.is_(None)
 )
 
 
-def unfinished_turns(connection: Connection, chat_id: int) -> list[str]:
-    """The status of each turn that is queued in a chat, or holds it."""
-    return [row[0] for row in statements.run(connection, _UNFINISHED_TURNS, {"chat": chat_id})]
+def unfinished_turns(connection: Connection, chat_id: int) -> dict[int, str]:
+    """The status of each turn that is queued in a chat or holds it, by id."""
+    return dict(statements.run(connection, _UNFINISHED_TURNS, {"chat": chat_id}))
 
 
 @functools.cache
