@@ -51,7 +51,8 @@ def pytest_collection_finish():
 
 def _suits_either_database(item):
     names = item.fixturenames
-    return "storage" in names and "postgres" not in names and not item.get_closest_marker("sqlite")
+    left_out = item.get_closest_marker("sqlite") or item.get_closest_marker("once")
+    return "storage" in names and "postgres" not in names and not left_out
 
 
 @pytest.fixture(autouse=True)

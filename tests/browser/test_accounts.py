@@ -1,3 +1,4 @@
+import pytest
 from playwright.sync_api import expect
 from werkzeug.exceptions import NotFound
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
@@ -6,6 +7,7 @@ from tests.support import sign_on
 from tests.support.sign_on import enrol
 from tests.support.web import open_page, serious_violations
 
+pytestmark = pytest.mark.once
 issuer, sign_on_settings = sign_on.issuer, sign_on.sign_on_settings
 PASSWORD = "correct horse"
 

@@ -1,6 +1,9 @@
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.web import open_page, serious_violations
+
+pytestmark = pytest.mark.once
 
 
 def test_an_admin_sets_a_budget_and_the_chat_warns_and_then_stops(page_for, admin, alice):

@@ -1,10 +1,12 @@
 import json
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.files import image, pdf, upload
 from tests.support.web import open_page, serious_violations, settled
 
+pytestmark = pytest.mark.once
 DROP = """(name) => {
   const dataTransfer = new DataTransfer();
   dataTransfer.items.add(new File(["Dropped words"], name));

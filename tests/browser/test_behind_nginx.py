@@ -14,6 +14,7 @@ from tests.support.server import PASSWORD, Served, free_port
 from tests.support.web import SHOP, eventually, open_page, write_agent
 from webapp.storage import SignIn, User
 
+pytestmark = pytest.mark.once
 LINKS = """() => [...document.querySelectorAll("*")].flatMap((element) =>
   ["href", "src", "action", "formaction", "hx-get", "hx-post"]
     .map((name) => element.getAttribute(name))

@@ -13,6 +13,7 @@ from tests.support.web import SHOP, eventually, open_page, serious_violations, w
 from webapp.agentlib import AgentRun, User
 from webapp.providers.embedded import EmbeddedModel
 
+pytestmark = pytest.mark.once
 RICH = (
     r"say # Title\n\nIt **costs** $12, or $e^x$.\n\n- [x] one\n- two\n\n"
     r"```python\ndef f():\n    return 'a'  # b\n```\n\n| a | b |\n|-|-|\n| 1 | 2 |"

@@ -1,6 +1,9 @@
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.web import open_page, serious_violations
+
+pytestmark = pytest.mark.once
 
 
 def test_from_a_thumbs_down_to_a_published_fix(page_for, admin, provider):

@@ -1,6 +1,9 @@
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.web import open_page, serious_violations
+
+pytestmark = pytest.mark.once
 
 
 def test_a_key_is_made_copied_used_and_revoked(page_for, alice):

@@ -29,6 +29,7 @@ from webapp.agentlib.environment import environment
 from webapp.providers import transport
 from webapp.providers.presets import PRESETS
 
+pytestmark = pytest.mark.once
 MODEL = "openai/gpt-4o-mini"
 
 

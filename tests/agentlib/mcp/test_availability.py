@@ -13,6 +13,7 @@ from tests.agentlib.mcp.shop_server import NAMES
 from webapp.agentlib import check_servers, mcp_server
 from webapp.agentlib.mcp import pool
 
+pytestmark = pytest.mark.once
 ROOT = Path(__file__).parents[3]
 
 

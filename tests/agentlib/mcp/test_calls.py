@@ -9,6 +9,8 @@ from webapp.agentlib import StopSignal, ToolProgress, ToolStarted, mcp_server
 from webapp.agentlib.tool_schemas import TOOL_NAME
 from webapp.storage import Span
 
+pytestmark = pytest.mark.once
+
 
 def test_turns_share_one_session_and_one_paged_list(any_shop, turn, alice, bob):
     agent = agent_with(shop=mcp_server(**any_shop.settings))

@@ -9,6 +9,7 @@ from tests.agentlib.mcp.servers import agent_with, names
 from tests.agentlib.samples import stored_bytes
 from webapp.agentlib import check_servers, mcp_server
 
+pytestmark = pytest.mark.once
 TOKEN = "tok-3f9a8b7c6d5e"
 
 

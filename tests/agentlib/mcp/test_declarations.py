@@ -17,6 +17,7 @@ from webapp.agentlib import (
 )
 from webapp.agentlib.mcp.names import offered_name
 
+pytestmark = pytest.mark.once
 URL = "http://127.0.0.1/never-opened"
 
 

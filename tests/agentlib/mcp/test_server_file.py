@@ -6,6 +6,7 @@ import pytest
 from tests.agentlib.mcp.servers import agent_with, eventually, is_running, names, write_servers
 from webapp.agentlib import check_servers, mcp_server, mcp_servers
 
+pytestmark = pytest.mark.once
 FORMS = {
     "Claude Code": '{"mcpServers": {"shop": {"type": "http", "url": "ADDRESS"}}}',
     "Cursor": '{"mcpServers": {"shop": {"url": "${env:SHOP_URL}"}}}',
