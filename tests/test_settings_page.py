@@ -39,7 +39,8 @@ CONSTANTS = {
     "Upload": "web.data:MAX_UPLOAD_BYTES",
     "Zip": "transfer.sources:MAX_MEMBERS MAX_EXPANSION ALWAYS_UNZIPPED_BYTES MAX_UNZIPPED_BYTES",
     "Items in a file": (
-        "transfer.ordering:MAX_CHATS transfer.importing:MAX_NOTES MAX_FAILURES_IN_A_ROW"
+        "transfer.ordering:MAX_CHATS transfer.notes:MAX_NOTES "
+        "transfer.importing:MAX_FAILURES_IN_A_ROW"
     ),
     "One imported chat": (
         "transfer.incoming:MAX_MESSAGES transfer.json_stream:MAX_CHAT_CHARACTERS "

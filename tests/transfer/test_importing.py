@@ -19,7 +19,7 @@ from tests.support.exports import (
     webui,
     zipped,
 )
-from webapp.storage import AgentContext, AgentMessage
+from webapp.storage import AgentContext, AgentMemory, AgentMessage
 from webapp.storage.message_batches import batches
 from webapp.transfer import json_stream
 
@@ -41,6 +41,15 @@ def test_importing_again_adds_only_what_is_new(client, client_for, bob):
     assert (report["new_chats"], report["extended_chats"], report["messages"]) == (0, 1, 2)
     assert (exported(client)["leaf"], AgentMessage.select().count()) == (4, 4)
     assert bring_in(client_for(bob), [talk("a", "b")])["new_chats"] == 1
+
+
+def test_an_imported_note_is_recalled_by_its_category_however_that_was_written(client, alice):
+    notes = [{"content": " Likes tea ", "category": " Food"}, {"content": " "}]
+
+    report = bring_in(client, zipped({"glassdesk.json": {}, "memory.json": notes}))
+
+    assert (report["notes"], len(report["skipped"])) == (1, 1)
+    assert [note.content for note in AgentMemory.of(alice).recall("food")] == ["Likes tea"]
 
 
 def test_a_chat_that_went_on_here_stays_on_its_branch_and_a_deleted_one_comes_back(client):

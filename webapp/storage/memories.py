@@ -20,7 +20,7 @@ def check_note(content: str) -> str:
     return content
 
 
-def _category(name: str | None) -> str | None:
+def category_named(name: str | None) -> str | None:
     return (name or "").strip().casefold() or None
 
 
@@ -70,13 +70,13 @@ class AgentMemory(Record):
         return MemoryEntry(
             memory_id=self.id,
             content=check_note(content),
-            category=_category(category),
+            category=category_named(category),
             source_agent=source_agent,
         ).save()
 
     def recall(self, category: str | None = None, limit: int = 20) -> list[MemoryEntry]:
         """Newest first."""
-        wanted = _category(category)
+        wanted = category_named(category)
         entries = self.entries.where(category=wanted) if wanted else self.entries
         return entries.recent().limit(max(0, limit)).all()
 

@@ -9,12 +9,13 @@ from typing import Any
 from sqlalchemy import select, tuple_
 
 from webapp.providers.text import dump_json
-from webapp.storage import AgentContext, AgentMemory, LedgerEntry, MemoryEntry, User
+from webapp.storage import AgentContext, LedgerEntry, User
 from webapp.storage.attachments import Attachment
-from webapp.storage.base import Json, record_key
+from webapp.storage.base import Json
 from webapp.storage.columns import now
 from webapp.storage.database import database
 from webapp.transfer.exporting import CALL_COLUMNS, VERSION, call, chat_document, file_stem
+from webapp.transfer.notes import notes_of
 
 MANIFEST, MEMORY = "glassdesk.json", "memory.json"
 CsvWriter = Callable[[Sequence[str], Iterable[Sequence[object]]], Iterable[bytes]]
@@ -56,7 +57,7 @@ def archive_of(user: User, csv_bytes: CsvWriter) -> Iterator[bytes]:
 def _members(user: User) -> Iterator[tuple[str, bytes]]:
     about = {"format": "glassdesk.archive", "version": VERSION, "user": user.name}
     yield MANIFEST, dump_json(about | {"exported_at": now().isoformat()})
-    yield MEMORY, dump_json(_notes(user))
+    yield MEMORY, dump_json(notes_of(user))
     chats = select(AgentContext.id).filter_by(owner_id=user.id, is_chat=True)
     with database().read() as connection:
         chat_ids = connection.scalars(chats.order_by(AgentContext.id)).all()
@@ -82,18 +83,6 @@ def _files(chat_id: int, document: Json) -> Iterator[tuple[str, bytes]]:
             if label["number"] == file.number:
                 label["path"] = path
         yield path, data
-
-
-def _notes(user: User) -> list[Json]:
-    kind, key = record_key(user)
-    note = MemoryEntry
-    notes = (
-        select(AgentMemory.scope, note.content, note.category, note.source_agent, note.created_at)
-        .join_from(note, AgentMemory)
-        .where(AgentMemory.subject_type == kind, AgentMemory.subject_id == key)
-    )
-    with database().read() as connection:
-        return [row._asdict() for row in connection.execute(notes.order_by(note.id))]
 
 
 def _ledger_rows(owner_id: int) -> Iterator[list[object]]:

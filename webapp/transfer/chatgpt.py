@@ -9,6 +9,7 @@ from pydantic import Field
 from webapp.transfer.incoming import (
     FILES,
     MAX_MESSAGES,
+    ONLY_A_FILE,
     SYSTEM,
     Chat,
     Keyword,
@@ -112,7 +113,7 @@ def _pieces(message: _Message, skipped: Skipped) -> Iterator[Piece]:
             yield Piece("reasoning", f"{thought.summary}\n{thought.content}")
     elif kind != "reasoning_recap":  # It says only how long the model thought.
         skipped[FILES] += (files := max(media, len(message.metadata.attachments)))
-        text = text or ("(A file that was not imported.)" if files else "")
+        text = text or (ONLY_A_FILE if files else "")
         if role == "tool":
             yield Piece("result", text, message.author.name)
         elif role == "assistant" and message.recipient != "all":

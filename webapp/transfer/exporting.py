@@ -14,7 +14,11 @@ from webapp.storage.base import Json
 
 FORMAT, VERSION = "glassdesk.chat", 1
 TOKEN_COLUMNS = (
-    *("input_tokens", "cached_tokens", "cache_write_tokens", "output_tokens", "reasoning_tokens"),
+    "input_tokens",
+    "cached_tokens",
+    "cache_write_tokens",
+    "output_tokens",
+    "reasoning_tokens",
 )
 _CALL_FACTS = ("trace_id", "agent", "provider", "model", "purpose", "tool", "status", "duration_ms")
 CALL_COLUMNS = ("created_at", *_CALL_FACTS, *TOKEN_COLUMNS, "cost_usd", "cost_source")

@@ -11,32 +11,23 @@ from sqlalchemy.exc import IntegrityError
 from webapp.agentlib import ChatAgent
 from webapp.files.reading import FilesRefused, read_files
 from webapp.providers.text import checksum
-from webapp.storage import AgentContext, AgentMemory, MemoryEntry, User
+from webapp.storage import AgentContext, User
 from webapp.storage.attachments import attach
 from webapp.storage.base import Json
 from webapp.storage.columns import now
 from webapp.storage.contexts import title_from
 from webapp.storage.database import database
-from webapp.storage.memories import check_note
 from webapp.storage.statements import insert_row
 from webapp.transfer.exporting import identity_of, import_key
-from webapp.transfer.incoming import SYSTEM, Chat, Shape, Skipped, Text, Time
+from webapp.transfer.incoming import SYSTEM, Chat, Skipped
+from webapp.transfer.notes import take_notes
 from webapp.transfer.ordering import oldest_first
 from webapp.transfer.report import WHOLE_CHAT, Report, Unusable
 from webapp.transfer.saving import Saving
 from webapp.transfer.sources import Upload, read_chat
 
-MAX_NOTES = 100_000
 MAX_FAILURES_IN_A_ROW = 1000
 _MAX_TITLE, _MAX_TAGS, _MAX_TAG = 200, 10, 40
-
-
-class _Note(Shape):
-    scope: Text = "default"
-    content: Text
-    category: Text | None = None
-    source_agent: Text | None = None
-    created_at: Time | None = None
 
 
 class Import:
@@ -57,7 +48,7 @@ class Import:
         try:
             upload = Upload(file, name)
             self._take_chats(upload)
-            self._take_notes(upload)
+            take_notes(self.user, upload.notes(), self.report)
         except Unusable as error:
             self.report.stopped = str(error)
         return self.report
@@ -106,13 +97,6 @@ class Import:
             skipped[f"An agent that is not on this server: {agent.slug} takes its place."] += 1
         times = [message.created_at for message in chat.messages if message.created_at]
         updated = min(chat.updated_at or max(times, default=chat.created_at or now()), now())
-        tags = [
-            *dict.fromkeys(" ".join(tag.replace(",", " ").lower().split()) for tag in chat.tags)
-        ]
-        kept = [tag for tag in tags if 0 < len(tag) <= _MAX_TAG and tag.isprintable()][:_MAX_TAGS]
-        skipped[f"Tags past {_MAX_TAGS} to a chat, or {_MAX_TAG} characters."] += len(tags) - len(
-            kept
-        )
         title = " ".join(chat.title.split())[:_MAX_TITLE].rstrip()
         return agent.chat_columns(self.user) | {
             "title": title or title_from(chat.messages[0].content),
@@ -121,7 +105,7 @@ class Import:
             "read_at": updated,
             "pinned": chat.pinned,
             "archived": chat.archived,
-            "tags": kept or None,
+            "tags": _kept_tags(chat.tags, skipped) or None,
         }
 
     def _attach(self, saving: Saving, upload: Upload, skipped: Skipped) -> dict[int, Json]:
@@ -143,27 +127,6 @@ class Import:
             self.report.files += 1
         return labels
 
-    def _take_notes(self, upload: Upload) -> None:
-        memories: dict[str, tuple[int, set[str]]] = {}
-        for number, given in enumerate(upload.notes(), 1):
-            if number > MAX_NOTES:
-                raise Unusable(f"One import takes {MAX_NOTES:,} notes, and this file has more.")
-            try:
-                note = _Note.model_validate(given)
-                content = check_note(note.content)
-            except ValueError:
-                self.report.skip("Notes that are empty, too long or unreadable.", f"Note {number}")
-                continue
-            if note.scope not in memories:
-                memory = AgentMemory.of(self.user, note.scope)
-                memories[note.scope] = memory.id, set(memory.summary_list)
-            memory_id, known = memories[note.scope]
-            if content not in known:
-                known.add(content)
-                columns = note.model_dump(exclude={"scope", "content"}, exclude_none=True)
-                MemoryEntry(memory_id=memory_id, content=content, **columns).save()
-                self.report.notes += 1
-
 
 def _tidy(chat: Chat, skipped: Skipped) -> None:
     """Check the tree, and hang the children of a message that is left out from its parent."""
@@ -184,6 +147,13 @@ def _tidy(chat: Chat, skipped: Skipped) -> None:
     if not kept:
         raise Unusable("It has no messages.")
     chat.messages, chat.leaf = kept, stands_for.get(chat.leaf) or kept[-1].id
+
+
+def _kept_tags(given: list[str], skipped: Skipped) -> list[str]:
+    tags = dict.fromkeys(" ".join(tag.replace(",", " ").lower().split()) for tag in given)
+    kept = [tag for tag in tags if 0 < len(tag) <= _MAX_TAG and tag.isprintable()][:_MAX_TAGS]
+    skipped[f"Tags past {_MAX_TAGS} to a chat, or {_MAX_TAG} characters."] += len(tags) - len(kept)
+    return kept
 
 
 def _identity(chat: Chat) -> str:

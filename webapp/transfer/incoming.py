@@ -113,4 +113,5 @@ class Chat(Shape):
 Skipped = Counter[str]  # What was left out of one chat, by reason.
 SYSTEM = "System prompts and custom instructions: an agent here has its own."
 FILES = "Images, audio and attached files: only text is taken from other products."
+ONLY_A_FILE = "(A file that was not imported.)"  # Stands for a message that has no text.
 TANGLED = "Messages whose parents form a loop."

@@ -12,6 +12,7 @@ from webapp.rendering.formats import pretty
 from webapp.transfer.incoming import (
     FILES,
     MAX_MESSAGES,
+    ONLY_A_FILE,
     SYSTEM,
     Chat,
     Keyword,
@@ -129,7 +130,7 @@ def _pieces(message: _Message, skipped: Skipped) -> Iterator[Piece]:
         text = _joined(text)
     skipped[FILES] += files
     if message.role == "user":
-        yield Piece("user", text or ("(A file that was not imported.)" if files else ""))
+        yield Piece("user", text or (ONLY_A_FILE if files else ""))
     elif message.role == "system":
         skipped[SYSTEM] += 1
     elif message.role != "assistant":

@@ -76,8 +76,9 @@ class Upload:
             return file.read(MAX_FILE_BYTES + 1)
 
     def _member(self, path: str | None) -> zipfile.ZipInfo | None:
-        is_ours = self._zip and self._folder is not None
-        return self._zip.NameToInfo.get(f"{self._folder}{path}") if self._zip and is_ours else None
+        if self._zip is None or self._folder is None or path is None:
+            return None
+        return self._zip.NameToInfo.get(self._folder + path)
 
     def _items(self, member: zipfile.ZipInfo) -> Iterator[Any]:
         with self._open(member) as file:
