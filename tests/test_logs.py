@@ -54,6 +54,8 @@ def test_lines_of_a_turn_and_its_tools_name_the_trace_and_the_callers_do_not(pro
         "gd_hunter2hunter2hunter2",
         "Authorization: Bearer hunter2.hunter2.hunter2",
         "postgresql://desk:hunter2@db/desk",
+        "postgresql://desk@corp:p@hunter2@db/desk",
+        "postgresql://db/desk?user=desk&password=hunter2",
         "Exception on /reset/hunter2hunter2hunter2hunter2 [GET]",
         "GET /search?api_key=hunter2&q=lamp",
     ],

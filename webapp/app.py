@@ -15,7 +15,7 @@ from webapp.config import ASSETS, Settings, load_settings
 from webapp.rendering.templates import install
 from webapp.runtime.announcer import Announcer
 from webapp.runtime.service import Runtime
-from webapp.storage.database import engine_options
+from webapp.storage.engines import engine_options
 from webapp.storage.shared_redis import SharedRedis
 from webapp.storage.urls import checked_url
 from webapp.web import responses
@@ -35,11 +35,12 @@ def _blueprints() -> Iterator[Blueprint]:
 
 def create_app(settings: Settings | None = None) -> Flask:
     settings = settings or load_settings()
+    url = checked_url(settings.database())
     app = Flask("webapp", static_folder=None, template_folder=ASSETS / "templates")
     app.config.update(
         SECRET_KEY=settings.secret_key(),
-        SQLALCHEMY_DATABASE_URI=checked_url(settings.database()),
-        SQLALCHEMY_ENGINE_OPTIONS=engine_options(settings.database()),
+        SQLALCHEMY_DATABASE_URI=url,
+        SQLALCHEMY_ENGINE_OPTIONS=engine_options(url),
         SESSION_COOKIE_NAME="glassdesk",
         SESSION_COOKIE_SAMESITE="Lax",
         SESSION_REFRESH_EACH_REQUEST=False,

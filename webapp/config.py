@@ -1,6 +1,5 @@
 """Typed settings, read from the environment and from a `.env` file in the working directory."""
 
-import logging
 import os
 import re
 import secrets
@@ -13,8 +12,6 @@ from filelock import FileLock
 from platformdirs import user_data_path
 from pydantic import Field, HttpUrl, IPvAnyNetwork, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
-
-from webapp.logs import Lines
 
 _PACKAGE = Path(__file__).resolve().parent
 # A wheel carries static/, templates/ and migrations/ inside the package; a checkout, beside it.
@@ -162,10 +159,3 @@ def load_settings() -> Settings:
     except ValidationError as error:
         problems = (f"GLASSDESK_{str(e['loc'][0]).upper()}: {e['msg']}" for e in error.errors())
         raise SettingsError("; ".join(problems).replace("Value error, ", "")) from None
-
-
-def set_up_logging(settings: Settings) -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(Lines())
-    logging.basicConfig(handlers=[handler])
-    logging.getLogger("webapp").setLevel(settings.log_level)

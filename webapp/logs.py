@@ -17,9 +17,9 @@ _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|HEADERS)$", re.IGNORECASE
 _LOOKS_SECRET = re.compile(
     r"\b(?:gd_|sk-|gsk_|AIza)[\w-]{12,}"
     r"|(?:(?<=Bearer )|(?<=Basic ))[\w.~+/=-]{16,}"
-    r"|(?<=://)[^\s/:@]*:[^\s/@]+(?=@)"
+    r"|(?<=://)[^\s/:]*:[^\s/]+(?=@)"
     r"|(?:(?<=/setup/)|(?<=/join/)|(?<=/reset/)|(?<=/shared/))[\w-]{20,}"
-    r"|(?:(?<=[?&_]key=)|(?<=[?&_]token=)|(?<=[?&_]secret=))[^\s&'\"]+"
+    r"|(?:(?<=[?&_]key=)|(?<=[?&_]token=)|(?<=[?&_]secret=)|(?<=password=))[^\s&'\"]+"
 )
 _known: set[str] = set()
 
@@ -52,6 +52,13 @@ class Lines(logging.Formatter):
         for secret in _secrets():
             text = text.replace(secret, _HIDDEN)
         return _LOOKS_SECRET.sub(_HIDDEN, text)
+
+
+def set_up_logging(level: str) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(Lines())
+    logging.basicConfig(handlers=[handler])
+    logging.getLogger("webapp").setLevel(level)
 
 
 def in_trace(trace_id: str, events: Generator[T, None, None]) -> Generator[T, None, None]:

@@ -17,7 +17,8 @@ from gunicorn.app.base import BaseApplication
 from gunicorn.arbiter import Arbiter
 from gunicorn.workers.gthread import ThreadWorker
 
-from webapp.config import Settings, SettingsError, set_up_logging
+from webapp.config import Settings, SettingsError
+from webapp.logs import set_up_logging
 from webapp.scheduling import choose_core, keep_to_core, loading
 
 log = logging.getLogger(__name__)
@@ -81,7 +82,7 @@ def _worker_started(worker: Any) -> None:
     from webapp.web.auth import setup_token
 
     runtime = worker.wsgi.extensions["runtime"]
-    set_up_logging(runtime.settings)
+    set_up_logging(runtime.settings.log_level)
     allow_more_open_files()
     try:
         runtime.start()
@@ -146,15 +147,13 @@ class Server(BaseApplication):  # type: ignore[misc]
     @loading()
     def _migrate(self) -> None:
         """Before the fork: a fault is then one sentence, and a long migration meets no timeout."""
-        from sqlalchemy import create_engine
-
-        from webapp.storage.database import Database, engine_options
+        from webapp.storage.database import Database
+        from webapp.storage.engines import new_engine
         from webapp.storage.migrate import migrate
         from webapp.storage.urls import checked_url
 
         self._settings.secret_key()
-        url = checked_url(self._settings.database())
-        engine = create_engine(url, **engine_options(url))
+        engine = new_engine(checked_url(self._settings.database()))
         try:
             migrate(Database(engine))
         finally:

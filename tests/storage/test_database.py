@@ -32,7 +32,7 @@ def together(database):
             futures = []
             for function in functions:
                 futures.append(pool.submit(function))
-                wait_until(lambda: len(database._waiting) == len(futures))
+                wait_until(lambda: len(database._line._waiting) == len(futures))
             release.set()
         return [future.exception() or future.result() for future in futures]
 

@@ -31,8 +31,8 @@ import pathlib, sys
 from webapp.agentlib import User, configure
 from webapp.storage import migrate
 
-migrate.MIGRATIONS, upgrade = pathlib.Path(sys.argv[1]), migrate._upgrade
-migrate._upgrade = lambda connection: (print("migrated"), upgrade(connection))
+migrate.MIGRATIONS, upgrade = pathlib.Path(sys.argv[1]), migrate.upgrade_to
+migrate.upgrade_to = lambda *given: (print("migrated"), upgrade(*given))
 print("ready", flush=True)
 sys.stdin.read()
 configure()

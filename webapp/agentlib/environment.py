@@ -6,12 +6,13 @@ import tempfile
 import threading
 from collections.abc import Callable
 
-from sqlalchemy import Engine, create_engine
+from sqlalchemy import Engine
 
 from webapp.config import Settings, load_settings
 from webapp.providers.catalog import Catalog
 from webapp.providers.exchange import Json
-from webapp.storage.database import Database, current, engine_options
+from webapp.storage.database import Database, current
+from webapp.storage.engines import new_engine
 from webapp.storage.migrate import migrate
 from webapp.storage.provider_settings import ProviderSettings
 from webapp.storage.shared_redis import SharedRedis
@@ -96,7 +97,7 @@ def _engine(url: str) -> Engine:
         directory = tempfile.mkdtemp(prefix="glassdesk-")
         atexit.register(shutil.rmtree, directory, ignore_errors=True)
         url = f"sqlite:///{directory}/glassdesk.db"
-    return create_engine(checked_url(url), **engine_options(url))
+    return new_engine(checked_url(url))
 
 
 environment = Environment()

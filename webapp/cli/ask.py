@@ -8,7 +8,7 @@ from webapp.agentlib.environment import environment
 from webapp.agentlib.errors import explain
 from webapp.agents.registry import Registry
 from webapp.cli._people import user_named
-from webapp.config import set_up_logging
+from webapp.logs import set_up_logging
 from webapp.rendering.formats import duration, plural, pretty, spending, unmasked
 
 
@@ -26,7 +26,7 @@ def command(
     With - as TEXT, the message is read from standard input.
     """
     lib.configure()
-    set_up_logging(environment.settings)
+    set_up_logging(environment.settings.log_level)
     registry = Registry(environment.settings.agents)
     user = user_named(user_name) if user_name else None
     if user and user.disabled:

@@ -8,7 +8,6 @@ from webapp import agentlib as lib
 from webapp.agentlib.environment import environment
 from webapp.agents.registry import Registry
 from webapp.cli._people import user_named
-from webapp.config import set_up_logging
 from webapp.evals.candidates import Candidate
 from webapp.evals.ci import Line, junit, lines_of
 from webapp.evals.errors import EvalError
@@ -16,6 +15,7 @@ from webapp.evals.estimates import estimate
 from webapp.evals.set_files import MAX_FILE_BYTES, read_set
 from webapp.evals.set_runs import SPENT, queue_run, work_on_run
 from webapp.evals.sets import cases_in, create_set
+from webapp.logs import set_up_logging
 from webapp.providers.catalog import qualified
 from webapp.rendering.formats import money, plural, spending, unmasked
 from webapp.storage import EvalResult, EvalRun, EvalSet
@@ -57,7 +57,7 @@ def command(
     that is not marked as a known failure, and 2 if a case or the set could not be run.
     """
     lib.configure()
-    set_up_logging(environment.settings)
+    set_up_logging(environment.settings.log_level)
     # A pipeline that is cancelled ends its run, and leaves no copy of the file behind.
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     copy = None

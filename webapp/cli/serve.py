@@ -2,7 +2,8 @@ import socket
 
 import click
 
-from webapp.config import load_settings, set_up_logging
+from webapp.config import load_settings
+from webapp.logs import set_up_logging
 from webapp.runtime.lock import take_serving_lock
 from webapp.server import Server
 
@@ -15,7 +16,7 @@ def command(host: str, port: int, reload: bool) -> None:
     """Migrate the database and serve the app."""
     settings = load_settings()
     settings.reload |= reload
-    set_up_logging(settings)
+    set_up_logging(settings.log_level)
     # Said here, at once and in plain words, before gunicorn retries for seconds.
     if not settings.redis_url:
         take_serving_lock(settings, wait=1).release()

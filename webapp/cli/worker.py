@@ -6,7 +6,8 @@ import threading
 
 import click
 
-from webapp.config import load_settings, set_up_logging
+from webapp.config import load_settings
+from webapp.logs import set_up_logging
 
 
 @click.command()
@@ -17,7 +18,7 @@ def command() -> None:
         raise click.ClickException(
             "A worker needs GLASSDESK_REDIS_URL. Without it, `glassdesk serve` runs turns itself."
         )
-    set_up_logging(settings)
+    set_up_logging(settings.log_level)
 
     from webapp.runtime.worker_process import WorkerProcess
     from webapp.server import DRAIN_SECONDS, allow_more_open_files

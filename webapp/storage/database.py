@@ -1,83 +1,20 @@
-"""The engine, short reads, and writes that share a commit under load."""
+"""The process's database: its short reads, its sessions and its writes."""
 
-import json
 import sqlite3
 import threading
-from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any, TypeVar, cast
+from typing import TypeVar
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event
+from sqlalchemy import Connection, Engine, event
 from sqlalchemy.orm import Session, SessionTransaction
 
-from webapp.providers.text import clean_all, dump_json
 from webapp.storage import postgres
+from webapp.storage.engines import new_engine, set_up_sqlite, sqlite_of
 from webapp.storage.postgres_search import index_waiting
-from webapp.storage.urls import checked_url
-from webapp.storage.words import searchable
+from webapp.storage.write_line import WriteLine
 
 T = TypeVar("T")
-BUSY_SECONDS = postgres.BUSY_SECONDS
-
-
-def _as_json(value: object) -> str:
-    text = dump_json(value)
-    # PostgreSQL stores an escaped NUL, and then refuses to look inside that document.
-    return (dump_json(clean_all(value)) if b"\\u0000" in text else text).decode()
-
-
-def engine_options(url: str | URL) -> dict[str, Any]:
-    options: dict[str, Any] = {
-        "json_serializer": _as_json,
-        "json_deserializer": json.loads,
-        "pool_size": 16,
-        "max_overflow": 64,
-        "pool_use_lifo": True,
-        "hide_parameters": True,  # An error in a log must not quote someone's message.
-    }
-    url = checked_url(url) if isinstance(url, str) else url
-    if url.get_backend_name() == "sqlite":
-        # The driver then reads without a transaction, and takes the write lock before a change.
-        options["connect_args"] = {"timeout": BUSY_SECONDS, "isolation_level": "IMMEDIATE"}
-        return options
-    return options | postgres.engine_options(url)
-
-
-def _set_up_sqlite(connection: sqlite3.Connection, _: object) -> None:
-    for pragma in ("synchronous=FULL", "foreign_keys=ON", "secure_delete=ON"):
-        connection.execute(f"PRAGMA {pragma}")
-    connection.create_function("searchable", 1, searchable, deterministic=True)
-
-
-def _use_one_savepoint(engine: Engine) -> None:
-    """SQLAlchemy gives each a new name, so that both it and SQLite compile each afresh.
-
-    SQLite takes a name to mean the latest savepoint that has it.
-    """
-
-    def running(*statements: str) -> Callable[[Connection, str], None]:
-        def run(connection: Connection, name: str) -> None:
-            for statement in statements:
-                connection.exec_driver_sql(statement)
-
-        return run
-
-    vars(engine.dialect).update(
-        do_savepoint=running("SAVEPOINT job"),
-        do_release_savepoint=running("RELEASE job"),
-        do_rollback_to_savepoint=running("ROLLBACK TO job", "RELEASE job"),
-    )
-
-
-@dataclass(slots=True)
-class _Write:
-    job: Callable[[Connection], Any]
-    turn: threading.Lock = field(default_factory=threading.Lock)
-    finished: bool = False
-    result: Any = None
-    error: BaseException | None = None
 
 
 class ReadOnlyError(RuntimeError):
@@ -96,20 +33,16 @@ class Database:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         self.is_sqlite = engine.dialect.name == "sqlite"
-        self._waiting: deque[_Write] = deque()
-        self._queueing = threading.Lock()
-        self._writing = False
         self._here = _ThisThread()
         if self.is_sqlite:
-            event.listen(engine, "connect", _set_up_sqlite)
-            _use_one_savepoint(engine)
+            set_up_sqlite(engine)
+            self._line = WriteLine(self._leading)
             self._reading = self._for_slow_work = engine
             return
         self._writers = postgres.Writers()
         self._reading = engine.execution_options(isolation_level="AUTOCOMMIT")
         # A tool or a download holds its connection for long, and must not keep chats from theirs.
-        options = engine_options(engine.url) | {"pool_size": postgres.SLOW_CONNECTIONS}
-        self._for_slow_work = slow = create_engine(engine.url, **options)
+        self._for_slow_work = slow = new_engine(engine.url, pool_size=postgres.SLOW_CONNECTIONS)
         event.listen(engine, "handle_error", postgres.on_error)
         event.listen(slow, "handle_error", postgres.on_error)
         event.listen(engine, "engine_disposed", lambda _: slow.dispose())
@@ -123,7 +56,7 @@ class Database:
         """A connection whose reads all see the same moment. A download's is `slow`."""
         with (self._for_slow_work if slow else self.engine).connect() as connection:
             if self.is_sqlite:
-                self._sqlite(connection).execute("BEGIN")
+                sqlite_of(connection).execute("BEGIN")
             else:
                 connection.execution_options(isolation_level="REPEATABLE READ")
                 # Compiling a report's query takes longer than running it.
@@ -141,7 +74,7 @@ class Database:
         session = Session(self._for_slow_work, expire_on_commit=False, autoflush=False)
 
         def began(_: Session, __: SessionTransaction, connection: Connection) -> None:
-            self._here.session_connection = self._sqlite(connection)
+            self._here.session_connection = sqlite_of(connection)
 
         def ended(_: Session, transaction: SessionTransaction) -> None:
             if transaction.parent is None:
@@ -156,7 +89,7 @@ class Database:
     def transaction(self) -> Iterator[Connection]:
         with self.engine.begin() as connection:
             if self.is_sqlite:
-                self._sqlite(connection).execute("BEGIN IMMEDIATE")
+                sqlite_of(connection).execute("BEGIN IMMEDIATE")
             yield connection
 
     @contextmanager
@@ -186,79 +119,24 @@ class Database:
             return self._write_in_turn(job, about)
         if (held := self._here.session_connection) and held.in_transaction:
             raise RuntimeError("The tool's session holds the database. Call its commit() first.")
-        mine = _Write(job)
-        mine.turn.acquire()
-        with self._queueing:
-            self._waiting.append(mine)
-            must_wait, self._writing = self._writing, True
-        if must_wait:
-            self._wait(mine)
-        if not mine.finished:
-            self._lead()
-        if mine.error:
-            raise mine.error
-        return cast("T", mine.result)
+        return self._line.write(job)
+
+    @contextmanager
+    def _leading(self) -> Iterator[Connection]:
+        """The transaction in which this thread runs jobs."""
+        self._here.leading = True
+        try:
+            with self.transaction() as connection:
+                yield connection
+        finally:
+            self._here.leading = False
 
     def _write_in_turn(self, job: Callable[[Connection], T], about: postgres.Subjects) -> T:
-        try:
-            self._here.leading = True
-            with self._writers.admitted(about), self.transaction() as connection:
-                postgres.take_turn(connection, about)
-                result = job(connection)
-                index_waiting(connection)
-                return result
-        finally:
-            self._here.leading = False
-
-    def _wait(self, mine: _Write) -> None:
-        try:
-            mine.turn.acquire()
-        except KeyboardInterrupt:  # Leaving the line would strand everyone behind.
-            mine.turn.acquire()
-            if not mine.finished:
-                self._lead()
-            raise
-
-    def _lead(self) -> None:
-        with self._queueing:
-            batch = list(self._waiting)
-            self._waiting.clear()
-        try:
-            self._here.leading = True
-            with self.transaction() as connection:
-                if len(batch) == 1:
-                    batch[0].result = batch[0].job(connection)
-                else:
-                    for write in batch:
-                        self._run_apart(write, connection)
-        except BaseException as error:
-            for write in batch:
-                write.error = write.error or error
-        finally:
-            self._here.leading = False
-            for write in batch:
-                write.finished = True
-                write.turn.release()
-            with self._queueing:
-                self._writing = bool(self._waiting)
-                if self._waiting:
-                    self._waiting[0].turn.release()
-
-    def _run_apart(self, write: _Write, connection: Connection) -> None:
-        # SQLAlchemy must know of the savepoint: a session whose flush fails rolls back to it.
-        savepoint = connection.begin_nested()
-        try:
-            write.result = write.job(connection)
-            savepoint.commit()
-        except Exception as error:
-            write.error = error
-            if not self._sqlite(connection).in_transaction:  # A full disk undoes it all.
-                raise
-            savepoint.close()
-
-    @staticmethod
-    def _sqlite(connection: Connection) -> sqlite3.Connection:
-        return cast("sqlite3.Connection", connection.connection.driver_connection)
+        with self._writers.admitted(about), self._leading() as connection:
+            postgres.take_turn(connection, about)
+            result = job(connection)
+            index_waiting(connection)
+            return result
 
 
 class _Current:

@@ -73,7 +73,7 @@ def _bring_up_to_date(database: Database, name: str) -> None:
         if revision != newest:
             if database.is_sqlite and inspect(connection).get_table_names():
                 _copy_aside(Path(str(database.engine.url.database)), newest)
-            _upgrade(connection)
+            upgrade_to(connection, "head")
 
 
 def _copy_aside(path: Path, revision: str) -> None:
@@ -113,10 +113,6 @@ def revision_of(connection: Connection) -> str | None:
         return None
     revision: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
     return revision
-
-
-def _upgrade(connection: Connection) -> None:
-    upgrade_to(connection, "head")
 
 
 def upgrade_to(connection: Connection, revision: str) -> None:

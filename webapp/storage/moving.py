@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sqlalchemy import URL, create_engine, text
+from sqlalchemy import URL, text
 from sqlalchemy.exc import DBAPIError
 
 from webapp.storage import postgres
 from webapp.storage.copying import Copied, CopyError, copy_tables, tables_with_data
-from webapp.storage.database import Database, engine_options
+from webapp.storage.database import Database
+from webapp.storage.engines import new_engine
 from webapp.storage.migrate import migrate, require_known, revision_of, upgrade_to
 from webapp.storage.urls import shown
 
@@ -24,7 +25,7 @@ _OTHERS = text(
 @contextmanager
 def _opened(where: URL | Path) -> Iterator[Database]:
     url = URL.create("sqlite", database=str(where)) if isinstance(where, Path) else where
-    opened = Database(create_engine(url, **engine_options(url)))
+    opened = Database(new_engine(url))
     try:
         yield opened
     except (DBAPIError, opened.engine.dialect.loaded_dbapi.Error) as error:

@@ -3,7 +3,8 @@
 from sqlalchemy import Connection, select
 
 from webapp.storage.admin_settings import change_setting, setting
-from webapp.storage.database import BUSY_SECONDS, database
+from webapp.storage.database import database
+from webapp.storage.engines import BUSY_SECONDS
 from webapp.storage.erasure import ERASURES
 from webapp.storage.ledger import IS_PENDING, LedgerEntry
 from webapp.storage.search_index import is_purged

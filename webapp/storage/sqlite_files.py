@@ -5,7 +5,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from webapp.storage.database import BUSY_SECONDS
+from webapp.storage.engines import BUSY_SECONDS
 
 
 def connect(path: Path, timeout: float = BUSY_SECONDS) -> closing[sqlite3.Connection]:
