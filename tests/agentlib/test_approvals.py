@@ -29,7 +29,7 @@ from webapp.agentlib import (
     request_as_sent,
     tool,
 )
-from webapp.agentlib.opening import decide
+from webapp.agentlib.pausing import decide
 from webapp.storage import Span
 
 

@@ -9,11 +9,11 @@ from typing import Any, TypeVar, cast, overload
 from pydantic import BaseModel
 
 from webapp.agentlib.base import AgentBase
-from webapp.agentlib.cache import jsonable
 from webapp.agentlib.environment import environment
 from webapp.agentlib.errors import DeclarationError
 from webapp.agentlib.instructions import Template
-from webapp.agentlib.opening import resumed_plan
+from webapp.agentlib.json_values import jsonable
+from webapp.agentlib.pausing import resumed_plan
 from webapp.agentlib.plan import Plan
 from webapp.agentlib.prompt import Prompt
 from webapp.agentlib.tool_schemas import normalized

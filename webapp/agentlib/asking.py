@@ -10,11 +10,12 @@ from webapp.agentlib.base import ReasoningPolicy
 from webapp.agentlib.environment import environment
 from webapp.agentlib.events import Event
 from webapp.agentlib.journal import Journal
-from webapp.agentlib.metering import MeteredCall, request_tokens
+from webapp.agentlib.metering import MeteredCall
 from webapp.agentlib.provenance import Provenance
 from webapp.agentlib.requests import clipped
 from webapp.agentlib.shortening import Fitted, Shortener
 from webapp.agentlib.stopping import Stopped
+from webapp.agentlib.token_estimates import request_tokens
 from webapp.providers.catalog import Model
 from webapp.providers.errors import (
     ContextLengthError,

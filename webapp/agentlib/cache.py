@@ -4,16 +4,16 @@ import json
 import logging
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 from typing import Any, Protocol, TypeVar, cast
 
-from pydantic_core import to_jsonable_python
 from sqlalchemy import Connection, or_, select
 from sqlalchemy.exc import SQLAlchemyError
 
+from webapp.agentlib.json_values import jsonable
 from webapp.agentlib.running import running_call
-from webapp.providers.text import checksum, clean_all, dump_json
+from webapp.providers.text import checksum, dump_json
 from webapp.storage import CacheEntry
 from webapp.storage.base import insert_if_new, record_key
 from webapp.storage.columns import now
@@ -21,17 +21,6 @@ from webapp.storage.database import database
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
-
-
-def jsonable(value: object) -> Any:
-    """Anything as JSON values whose text every database and provider accepts."""
-    return clean_all(to_jsonable_python(clean_all(value), fallback=_plain, bytes_mode="base64"))
-
-
-def _plain(value: object) -> object:
-    if isinstance(value, Mapping):
-        return dict(value)
-    return list(value) if isinstance(value, Sequence) else str(value)
 
 
 class CacheStore(Protocol):

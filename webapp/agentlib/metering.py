@@ -24,12 +24,13 @@ from webapp.agentlib.journal import Journal
 from webapp.agentlib.provenance import Provenance
 from webapp.agentlib.requests import clipped, describe_request, references
 from webapp.agentlib.reservation import Reservation
+from webapp.agentlib.token_estimates import request_tokens, with_output_estimated
 from webapp.providers.bodies import request_body
 from webapp.providers.catalog import Model
 from webapp.providers.exchange import Completion, Json, Request, Usage
 from webapp.providers.reader import Reader
 from webapp.providers.redaction import REDACTED
-from webapp.providers.text import checksum, clean, dump_json, estimate_tokens
+from webapp.providers.text import checksum, clean, dump_json
 from webapp.providers.transport import Ended, Line
 from webapp.storage import LedgerEntry, Span
 from webapp.storage.blobs import keep_blobs
@@ -38,34 +39,9 @@ from webapp.storage.ledger import Charge
 from webapp.storage.runs import refresh_totals
 from webapp.storage.statements import insert_row, update_row
 
-_IMAGE_TOKENS = 1000
 _MAY_BE_CHARGED = ("unavailable", "refusal")
 _UNBATCHED_SECONDS = 0.02
 _UNBATCHED_READS = 50  # With no text by now, it is writing a call, which nobody watches.
-
-
-def message_tokens(message: Json) -> int:
-    content = message.get("content") or ""
-    if isinstance(content, str):
-        tokens = estimate_tokens(content)
-    else:
-        tokens = sum(estimate_tokens(p["text"]) if "text" in p else _IMAGE_TOKENS for p in content)
-    if calls := message.get("tool_calls"):
-        tokens += len(dump_json(calls)) // 4
-    return tokens + 4
-
-
-def request_tokens(request: Request) -> int:
-    """An estimate, for a call whose usage is not known yet or never will be."""
-    fixed = estimate_tokens(request.instructions) + len(dump_json(request.tools)) // 4
-    return fixed + sum(map(message_tokens, request.messages))
-
-
-def _with_output_estimated(known: Usage, reply: Completion) -> Usage:
-    thought = max(known.reasoning_tokens, estimate_tokens(reply.reasoning))
-    written = [reply.text, reply.refusal or "", *(call.raw_arguments for call in reply.tool_calls)]
-    output = max(known.output_tokens, thought + estimate_tokens("".join(written)))
-    return replace(known, output_tokens=output, reasoning_tokens=thought)
 
 
 @dataclass(eq=False)
@@ -234,7 +210,7 @@ class MeteredCall:
             usage = Usage()
         elif usage is None or ((error or self.stopped) and not reply.finish_reason):
             # Some providers count as they go, so what they last said may be behind the text.
-            usage, estimated = _with_output_estimated(usage or self._guess, reply), True
+            usage, estimated = with_output_estimated(usage or self._guess, reply), True
         rates = self._reservation.rates(usage, reply)
         return Charge.of(usage, rates, estimated=estimated, reported=reply.reported_cost)
 

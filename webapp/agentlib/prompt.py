@@ -5,7 +5,7 @@ from typing import Any, Generic
 
 from webapp.agentlib.base import AgentBase
 from webapp.agentlib.events import Event, Reply, T, TurnFinished, TurnPaused
-from webapp.agentlib.opening import decide
+from webapp.agentlib.pausing import decide
 from webapp.agentlib.plan import Plan
 from webapp.agentlib.stopping import StopSignal
 from webapp.agentlib.turn import Turn

@@ -8,8 +8,9 @@ from typing import TypeGuard
 
 from webapp.agentlib.events import Event
 from webapp.agentlib.journal import Journal
-from webapp.agentlib.metering import MeteredCall, message_tokens, request_tokens
+from webapp.agentlib.metering import MeteredCall
 from webapp.agentlib.requests import clip_text, clipped
+from webapp.agentlib.token_estimates import message_tokens, request_tokens
 from webapp.providers.catalog import Model
 from webapp.providers.errors import ContextLengthError
 from webapp.providers.exchange import Json, Options, Request

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
 
 from sqlalchemy import Connection
 
-from webapp.agentlib.cache import jsonable
+from webapp.agentlib.json_values import jsonable
 from webapp.agentlib.running import running_call
 from webapp.providers.exchange import Json
 from webapp.providers.text import checksum, clean, dump_json

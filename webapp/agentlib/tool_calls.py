@@ -11,9 +11,9 @@ from typing import cast
 from sqlalchemy import Connection
 
 from webapp.agentlib.base import AgentBase
-from webapp.agentlib.cache import jsonable
 from webapp.agentlib.events import ToolFinished, ToolStarted
 from webapp.agentlib.journal import Journal
+from webapp.agentlib.json_values import jsonable
 from webapp.agentlib.requests import clip_text
 from webapp.agentlib.tool_execution import Outcome, failure
 from webapp.agentlib.tool_marks import default_description

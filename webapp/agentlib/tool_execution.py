@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from webapp.agentlib.base import AgentBase
-from webapp.agentlib.cache import jsonable, tool_cache
+from webapp.agentlib.cache import tool_cache
+from webapp.agentlib.json_values import jsonable
 from webapp.agentlib.running import RunningCall, running_call
 from webapp.agentlib.tool_schemas import Tool
 from webapp.providers.exchange import Json

@@ -33,6 +33,7 @@ from webapp.agentlib.events import (
 from webapp.agentlib.heartbeat import heartbeat
 from webapp.agentlib.metering import MeteredCall
 from webapp.agentlib.output import parse_output
+from webapp.agentlib.pausing import paused_state
 from webapp.agentlib.plan import Plan
 from webapp.agentlib.provenance import Provenance
 from webapp.agentlib.stopping import Stopped, StopSignal
@@ -243,9 +244,7 @@ class Turn:
             if isinstance(self.ending, TurnPaused):  # A stop may overtake it before the commit.
                 for invocation in waiting:
                     invocation.ask_for_approval(connection)
-                state = opening.paused_state(
-                    self.agent, self.plan, journal, self.messages, self.steps
-                )
+                state = paused_state(self.agent, self.plan, journal, self.messages, self.steps)
                 update_row(connection, AgentRun, journal.run_id, {"paused": state})
                 # Read here, since once the pause is committed a failure is not ours to record.
                 undecided = Approval.select().where(run_id=journal.run_id, decided_at=None)

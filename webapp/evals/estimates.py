@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from webapp.agentlib import ProviderError
 from webapp.agentlib.environment import environment
-from webapp.agentlib.metering import request_tokens
+from webapp.agentlib.token_estimates import request_tokens
 from webapp.evals.candidates import Candidate
 from webapp.evals.errors import EvalError
 from webapp.evals.judging import JudgeAgent

@@ -5,7 +5,7 @@ from dataclasses import replace
 from flask import Blueprint, abort, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
-from webapp.agentlib.opening import decide
+from webapp.agentlib.pausing import decide
 from webapp.runtime.queueing import Accepted, Refused, Sending
 from webapp.runtime.turns import MissingAgentError, agent_for
 from webapp.storage import AgentContext, AgentRun

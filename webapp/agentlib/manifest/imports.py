@@ -7,7 +7,7 @@ from typing import Any
 
 from webapp.agentlib.manifest.documents import Document, Format
 from webapp.agentlib.manifest.errors import BODY, Fault, Key, Origin, shown, wrong
-from webapp.agentlib.manifest.handlebars import from_placeholders, variables
+from webapp.agentlib.manifest.handlebars import variables
 from webapp.agentlib.manifest.picoschema import to_json_schema
 from webapp.agentlib.manifest.rules import CONFIG, DOTPROMPT_CONFIG, NAME, SEMVER
 from webapp.providers.exchange import Json
@@ -117,7 +117,7 @@ def from_copilot(document: Document, default_name: str) -> Document:
             schema = inputs.setdefault(name, {"type": "string"})
             if note:
                 schema.setdefault("default" if mark == "|" else "description", note)
-        data[BODY] = from_placeholders(text, _COPILOT_INPUT)
+        data[BODY] = _from_placeholders(text, _COPILOT_INPUT)
         _set_inputs(data, inputs)
     return document
 
@@ -163,7 +163,7 @@ def _crew_member(key: str, agent: object, origin: Origin) -> Document:
     config["max_steps"] = data.pop("max_iter", None)
     config |= {name: data.pop(name) for name in CONFIG if name in data}
     data |= {"name": slug(key) or key, "description": parts["goal"], "config": config}
-    data |= {"model": settings.get("model"), BODY: from_placeholders(text, CREWAI_INPUT)}
+    data |= {"model": settings.get("model"), BODY: _from_placeholders(text, CREWAI_INPUT)}
     _set_inputs(data, {name: {} for name in CREWAI_INPUT.findall(text)})
     places = {"llm": "model", "max_iter": "config", "tools": "tools"}
     lines: dict[Key, int | None] = {
@@ -174,3 +174,21 @@ def _crew_member(key: str, agent: object, origin: Origin) -> Document:
     with member.reporting():
         _set_tool_names_aside(data, [])
     return Document(data, member)
+
+
+def _from_placeholders(text: str, placeholder: re.Pattern[str]) -> str:
+    """Another format's text as Handlebars. The pattern's first group is an input's name."""
+    written, end = "", 0
+    for found in placeholder.finditer(text):
+        before, end = _literal(text[end : found.start()]), found.end()
+        # A brace that touches a tag would join it, so a space goes between, which `~` removes.
+        left = " {{~" if before.endswith(("{", "\\")) else "{{"
+        right = "~}} " if text.startswith("}", end) else "}}"
+        name = f"[{found[1]}]" if found[1] in ("else", "true", "false", "null") else found[1]
+        written += before + left + name + right
+    return written + _literal(text[end:])
+
+
+def _literal(text: str) -> str:
+    # Backslashes before an escape would undo it, so an empty comment goes between.
+    return re.sub(r"(\\?)\{\{", lambda found: (r"\\{{!}}" if found[1] else "") + r"\{{", text)
