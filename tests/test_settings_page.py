@@ -47,9 +47,12 @@ CONSTANTS = {
         "transfer.incoming:MAX_DEPTH"
     ),
     "Size": "agentlib.manifest.limits:MAX_SIZE MAX_VALUES",
-    "Nesting": "agentlib.manifest.limits:MAX_DEPTH agentlib.manifest.handlebars_tags:MAX_BLOCK_DEPTH",
+    "Nesting": (
+        "agentlib.manifest.limits:MAX_DEPTH agentlib.manifest.handlebars_tags:MAX_BLOCK_DEPTH"
+    ),
     "Counts": (
-        "agentlib.manifest.classes:MAX_INPUTS MAX_CONCERNS agentlib.manifest.handlebars_tags:MAX_TAGS"
+        "agentlib.manifest.classes:MAX_INPUTS MAX_CONCERNS "
+        "agentlib.manifest.handlebars_tags:MAX_TAGS"
     ),
     "Filled-in instructions": "agentlib.manifest.handlebars:MAX_RENDERED",
     "Agents made in the browser": "agents.publishing:MAX_AGENTS",

@@ -1,11 +1,10 @@
 """One agent's action as another's tool. Its spans and its cost nest under the call."""
 
-import dataclasses
 import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from webapp.agentlib.base import AgentBase
+from webapp.agentlib.base import AgentBase, missing_field
 from webapp.agentlib.errors import DeclarationError
 from webapp.agentlib.prompt import Prompt
 from webapp.agentlib.tool_marks import Description, Marks, check_seconds, marks_of
@@ -34,13 +33,11 @@ class AgentTool(ToolSource):
                 f"{where}: {inner.__name__}.{asks[0]} needs approval, so that agent cannot be "
                 f"a tool. Move {asks[0]} to {cls.__name__}."
             )
-        for field in dataclasses.fields(inner):  # type: ignore[arg-type]
-            required = field.default is field.default_factory is dataclasses.MISSING
-            if required and field.name not in cls.field_names():
-                raise DeclarationError(
-                    f"{where}: {inner.__name__} needs {field.name!r}. Add that field to "
-                    f"{cls.__name__}, which passes on the fields that they share."
-                )
+        if field := missing_field(inner, cls):
+            raise DeclarationError(
+                f"{where}: {inner.__name__} needs {field!r}. Add that field to "
+                f"{cls.__name__}, which passes on the fields that they share."
+            )
         self._tool = self._build()
 
     @property

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast, overload
 
 from pydantic import BaseModel
 
-from webapp.agentlib.base import AgentBase
+from webapp.agentlib.base import AgentBase, field_values
 from webapp.agentlib.environment import environment
 from webapp.agentlib.errors import DeclarationError
 from webapp.agentlib.instructions import Template
@@ -109,7 +109,7 @@ class ApplicationAgent(AgentBase):
         ):
             raise ValueError(f"A trace id is 1 to {MAX_TRACE_ID} printable characters.")
         source = self.instructions if instructions is None else instructions
-        fields = {name: getattr(self, name) for name in self.field_names()}
+        fields = field_values(self)
         first = model or self.model or environment.catalog.default_name()
         policy = self.reasoning_policy()
         plan = Plan(

@@ -178,6 +178,17 @@ class AgentBase:
         return ()
 
 
+def field_values(agent: AgentBase) -> Json:
+    return {name: getattr(agent, name) for name in agent.field_names()}
+
+
+def missing_field(cls: type[AgentBase], supplier: type[AgentBase]) -> str | None:
+    """One that `cls` has no default for, and that `supplier` cannot pass on."""
+    fields = dataclasses.fields(cls)  # type: ignore[arg-type]
+    required = (f.name for f in fields if f.default is f.default_factory is dataclasses.MISSING)
+    return next((name for name in required if name not in supplier.field_names()), None)
+
+
 def identities(**subjects: object) -> dict[str, str]:
     """Each subject's type and id. One that has no id is left out."""
     found = {}

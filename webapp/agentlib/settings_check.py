@@ -20,12 +20,16 @@ def is_model_name(value: object) -> bool:
     return bool(model) and provider.lower() in (*PRESETS, LOCAL.name)
 
 
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float | Decimal) and not isinstance(value, bool)
+
+
 def _between(low: float, high: float) -> Callable[[Any], bool]:
-    return lambda value: isinstance(value, int | float | Decimal) and low <= value <= high
+    return lambda value: _is_number(value) and low <= value <= high
 
 
 def _count(value: object) -> bool:
-    return isinstance(value, int) and value > 0
+    return _is_number(value) and isinstance(value, int) and value > 0
 
 
 def _list_of(check: Callable[[Any], bool]) -> Callable[[Any], bool]:
@@ -50,6 +54,12 @@ _RULES: dict[str, tuple[Callable[[Any], object], bool, str]] = {
     "tool_timeout": (_between(0.001, 1e6), False, "a number of seconds"),
     "slug": (lambda v: _text(v) and SLUG.fullmatch(v), False, "letters, digits and hyphens"),
 }
+
+
+def rule_for(setting: str) -> tuple[Callable[[Any], object], str]:
+    """Its check, and what to write."""
+    is_valid, _, wanted = _RULES[setting]
+    return is_valid, wanted
 
 
 def check_settings(cls: Any, fields: list[str]) -> None:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterable
+from pathlib import Path
 from typing import ClassVar, Self, overload
 
-from webapp.agentlib.base import AgentBase, Declaration
+from webapp.agentlib.base import AgentBase, Declaration, field_values
 from webapp.agentlib.errors import DeclarationError
 from webapp.agentlib.tool_marks import marks_of
 from webapp.agentlib.tool_schemas import Tool, declared_tool, method_tool
@@ -91,9 +92,17 @@ class HasTools(AgentBase):
     @classmethod
     def check_templates(cls) -> None:
         """Raise `DeclarationError` if a template is missing or cannot be read."""
-        for declared in cls._template_lists:
-            for path in find_templates(cls, declared.owner, declared.names or ()):
-                compile_template(path)
+        for path in cls._template_paths():
+            compile_template(path)
+
+    @classmethod
+    def _template_paths(cls) -> Iterable[Path]:
+        found = (find_templates(cls, d.owner, d.names or ()) for d in cls._template_lists)
+        return dict.fromkeys(path for paths in found for path in paths)
+
+    def _template_schemas(self) -> list[Json]:
+        values = {"agent": self, **field_values(self)}
+        return [render_template(path, values) for path in self._template_paths()]
 
     def reload_tools(self) -> None:
         """Read the templates, and ask the MCP servers, again."""
@@ -103,12 +112,8 @@ class HasTools(AgentBase):
         if (known := vars(self).get("_tools")) is not None:
             return known  # type: ignore[no-any-return]
         cls, box = type(self), _Toolbox()
-        values = {"agent": self, **{name: getattr(self, name) for name in self.field_names()}}
-        paths = [
-            p for d in cls._template_lists for p in find_templates(cls, d.owner, d.names or ())
-        ]
-        for path in dict.fromkeys(paths):
-            box.schemas.append(schema := render_template(path, values))
+        for schema in self._template_schemas():
+            box.schemas.append(schema)
             if schema["type"] == "function":
                 box.by_name[schema["name"]] = method_tool(cls, schema)
         # A template's schema stands for a method that is also marked, as for `approval=True`.

@@ -15,7 +15,6 @@ from webapp.agentlib.mcp.rules import Rules
 from webapp.agentlib.mcp.server_file import read_servers
 from webapp.agentlib.mcp.source import McpSource, Member
 from webapp.agentlib.tool_schemas import Tool, method_tool
-from webapp.agentlib.tool_templates import find_templates, render_template
 from webapp.agentlib.tools import HasTools, ToolSource
 from webapp.providers.exchange import Json
 from webapp.storage import User
@@ -69,11 +68,7 @@ def _own_tools(lender: ChatAgent) -> Iterator[Tool]:
     """Those that have code behind them. No MCP server is asked."""
     cls = type(lender)
     yield from cls._method_tools
-    values = {"agent": lender, **{name: getattr(lender, name) for name in lender.field_names()}}
-    for declared in cls._template_lists:
-        for path in find_templates(cls, declared.owner, declared.names or ()):
-            if (schema := render_template(path, values))["type"] == "function":
-                yield method_tool(cls, schema)
+    yield from (method_tool(cls, s) for s in lender._template_schemas() if s["type"] == "function")
     for source in cls.declarations(ToolSource):
         for tool in source.tools(lender) if isinstance(source, AgentTool | ManifestTools) else ():
             method = getattr(cls, tool.name.replace("-", "_"), None)

@@ -1,6 +1,5 @@
 """The agents that people can chat with: ours, the agents directory's and the database's."""
 
-import dataclasses
 import importlib
 import importlib.util
 import logging
@@ -12,6 +11,7 @@ from pathlib import Path
 from types import ModuleType
 
 from webapp.agentlib import ChatAgent, DeclarationError, manifest
+from webapp.agentlib.base import missing_field
 from webapp.agents.analyst import AnalystAgent
 from webapp.agents.assistant import AssistantAgent
 from webapp.agents.browser import BrowserAgent
@@ -175,13 +175,11 @@ def _check(agent: type[ChatAgent], rival: str | None) -> None:
     if rival:
         raise DeclarationError(f"The slug {agent.slug!r} is taken by {rival}. Rename one.")
     agent.check_templates()
-    for field in dataclasses.fields(agent):
-        required = field.default is field.default_factory is dataclasses.MISSING
-        if required and field.name not in ChatAgent.field_names():
-            raise DeclarationError(
-                f"{agent.__name__} needs {field.name!r}, which a chat cannot supply. "
-                "Give the field a default."
-            )
+    if field := missing_field(agent, ChatAgent):
+        raise DeclarationError(
+            f"{agent.__name__} needs {field!r}, which a chat cannot supply. "
+            "Give the field a default."
+        )
 
 
 def _line_of(agent: type[ChatAgent], path: Path) -> int | None:

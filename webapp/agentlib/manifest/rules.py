@@ -14,6 +14,7 @@ from webapp.agentlib.manifest.errors import BODY, Fault, Key, dotted, shown, wro
 from webapp.agentlib.manifest.handlebars import variables
 from webapp.agentlib.manifest.limits import TOO_DEEP, Allowance, read_text
 from webapp.agentlib.manifest.schemas import read_schema
+from webapp.agentlib.settings_check import rule_for
 from webapp.agentlib.tool_schemas import TOOL_NAME
 from webapp.providers.catalog import qualified
 from webapp.providers.exchange import Json
@@ -28,25 +29,14 @@ _URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:\S.*")
 _CLASS_NAME = re.compile(r"[A-Z][A-Za-z0-9_]{0,119}")
 
 
-def _between(low: float, high: float) -> Callable[[Any], bool]:
-    return lambda value: type(value) in (int, float) and low <= value <= high
-
-
-def _count(value: object) -> bool:
-    return type(value) is int and value > 0
-
-
 def _texts(value: object) -> bool:
     return isinstance(value, list) and all(isinstance(item, str) and item for item in value)
 
 
-CONFIG: dict[str, tuple[Callable[[Any], bool], str]] = {
-    "temperature": (_between(0, 2), "a number from 0 to 2"),
-    "top_p": (_between(0, 1), "a number from 0 to 1"),
-    "max_tokens": (_count, "a whole number above zero"),
+CONFIG: dict[str, tuple[Callable[[Any], object], str]] = {
+    **{name: rule_for(name) for name in ("temperature", "top_p", "max_tokens", "max_steps")},
     "stop": (_texts, "a list of strings"),
-    "max_steps": (_count, "a whole number above zero"),
-    "max_cost_per_turn": (_between(0, 1e9), "dollars, as in 0.50"),
+    "max_cost_per_turn": (rule_for("max_cost_per_turn")[0], "dollars, as in 0.50"),
 }
 
 

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from pydantic import BaseModel
 
 from webapp.agentlib.application import ApplicationAgent, action
+from webapp.agentlib.base import field_values
 from webapp.agentlib.chat import ChatAgent
 from webapp.agentlib.context import HasContext
 from webapp.agentlib.instructions import Template
@@ -81,7 +82,7 @@ class ManifestAgent(ApplicationAgent, HasTools):
     @action
     def answer(self, message: str | None = None) -> Prompt[Any]:
         """With no message, the last `user` part of the instructions is sent, or all of them."""
-        fields = {name: getattr(self, name) for name in self.field_names()}
+        fields = field_values(self)
         message = fields.get(MESSAGE) if message is None else message
         instructions = self.instructions
         if isinstance(instructions, HandlebarsTemplate):

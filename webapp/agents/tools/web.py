@@ -3,10 +3,13 @@
 import re
 import warnings
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from .public_http import PublicHttp
+from w3lib.encoding import html_to_unicode
+
+from .addresses import FetchError
+from .bounded_html import CONTROLS
+from .public_http import PublicHttp
 
 MAX_CHARACTERS = 20_000
 HTML = {"text/html", "application/xhtml+xml"}
@@ -17,10 +20,8 @@ SCHEME = re.compile(r"[a-z][a-z0-9+.-]*:(?!\d+(/|$))", re.IGNORECASE)
 warnings.filterwarnings("ignore", "SOCKS support in urllib3")
 
 
-def default_http() -> "PublicHttp":
+def default_http() -> PublicHttp:
     """The client for calls that name none. A test of the whole app replaces this function."""
-    from .public_http import PublicHttp
-
     return PublicHttp()
 
 
@@ -29,17 +30,12 @@ def fetch_page(
     progress: Callable[[str], None] = lambda line: None,
     *,
     max_characters: int = MAX_CHARACTERS,
-    http: "PublicHttp | None" = None,
+    http: PublicHttp | None = None,
 ) -> dict[str, Any]:
     """Give `{"url", "title", "text", "truncated"}`, or `{"error"}`.
 
     `progress` is called on the caller's thread, and whatever it raises ends the fetch.
     """
-    from w3lib.encoding import html_to_unicode
-
-    from .addresses import FetchError
-    from .bounded_html import CONTROLS
-
     try:
         page = (http or default_http()).get(_as_meant(url), _is_readable, progress)
     except FetchError as error:
