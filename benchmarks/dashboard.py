@@ -36,12 +36,21 @@ WATCH = """(function watch() {
     if (%s) setTimeout(() => (window.shownAt = performance.now()));
     else requestAnimationFrame(watch);
 })()"""
+PRESS_MS = 80  # From the button going down to its coming up, which is the click.
+CLICKED = "addEventListener('mouseup', (up) => (window.clickedAt = up.timeStamp), true)"
 LOADED = "document.readyState !== 'loading'"
 OTHER_PAGES = (
     *("/generations", "/contexts", "/tools/calls", "/traces?q=the", "/traces?sort=-cost"),
     *("/generations?status=failed&sort=-duration", "/contexts?sort=-cost", "/overview"),
     *("/overview?range=all", "/costs?by=user&tz=Asia/Kathmandu", "/costs?status=complete"),
     *(f"/costs?q={WORD}", "/costs?q=the", "/overview?range=all&q=the", "/tools", "/agents"),
+    *(
+        "/costs?range=30d&q=the",
+        "/costs?user=sample-sales&q=the",
+        "/costs?q=find_order",
+    ),
+    *("/traces?q=the&status=cancelled", "/traces?q=the&sort=-cost", "/traces?q=zzzz"),
+    *("/traces?model=none", "/tools/calls?agent=none", "/contexts?sort=cost"),
 )
 
 
@@ -66,7 +75,7 @@ def glassdesk_visits(url: str, trace_id: str) -> dict[str, Visit]:
     }
 
 
-def phoenix_visits(project: str) -> dict[str, Visit]:
+def phoenix_visits(project: str, trace_id: str) -> dict[str, Visit]:
     start, end = (datetime.now(UTC) + timedelta(days) for days in (-91, 1))
     during = f"timeRangeStart={start:%Y-%m-%dT%H:00:00Z}&timeRangeEnd={end:%Y-%m-%dT%H:00:00Z}"
     link, search = "tbody tr a[href*='/traces/']", quote(f"'{WORD}' in input.value")
@@ -75,13 +84,13 @@ def phoenix_visits(project: str) -> dict[str, Visit]:
         "all('[data-testid=chart-panel]').some((panel) => panel.textContent.includes(title) "
         "&& panel.querySelector('.recharts-bar-rectangle')))"
     )
-    # A link straight to a trace showed only the list, so both rows time its quicker way, a click.
-    opened = Visit(f"{project}/traces?{during}", drawn("[data-testid=trace-tree]"), link)
+    tree = drawn("[data-testid=trace-tree]")
     return {
         "Trace list": Visit(f"{project}/traces?{during}", drawn(link)),
         "Costs": Visit(f"{project}/metrics?{during}", charted),
-        "One trace": opened,
-        "One trace, from the list": opened,
+        # With a time range in its address, it shows only the list.
+        "One trace": Visit(f"{project}/traces/{trace_id}", tree),
+        "One trace, from the list": Visit(f"{project}/traces?{during}", tree, link),
         "Search": Visit(
             f"{project}/spans?{during}&spanFilterCondition={search}", f"says('tbody tr', {WORD!r})"
         ),
@@ -96,15 +105,13 @@ def timed(page: Page, visit: Visit) -> float:
     for _ in range(LOADS + 1):
         tab.goto("about:blank")
         tab.goto(visit.url, wait_until="commit")
-        began = 0.0
         if visit.click:
             tab.wait_for_selector(visit.click)
             tab.wait_for_load_state("networkidle")
-            began = tab.evaluate(
-                f"() => {{ {watch}; const at = performance.now(); "
-                f"all({visit.click!r})[0].click(); return at }}"
-            )
-        times.append(tab.wait_for_function("() => window.shownAt", polling=50).json_value() - began)
+            tab.evaluate(f"() => {{ {watch}; {CLICKED} }}")
+            tab.locator(visit.click).first.click(delay=PRESS_MS)
+        tab.wait_for_function("() => window.shownAt", polling=50)
+        times.append(tab.evaluate("shownAt - (window.clickedAt ?? 0)"))
         tab.wait_for_load_state("networkidle")  # What it still asks for must not slow the next.
     tab.close()
     return float(statistics.median(times[1:]))
@@ -157,31 +164,34 @@ def export(page: Page, server: rig.Running) -> str:
 
 
 @contextmanager
-def filled(generations: int) -> Iterator[tuple[rig.Running, dict[str, Visit]]]:
-    """The sample is kept beside the peers, since Phoenix takes many minutes to store its copy."""
+def filled(generations: int) -> Iterator[tuple[rig.Running, str]]:
+    """With a trace's id. The sample is kept, since Phoenix takes many minutes to store its copy."""
     (data := rig.PEERS / f"sample-{generations}").mkdir(parents=True, exist_ok=True)
     with glassdesk(data, generations) as ours:
         busy = "SELECT trace_id FROM agent_runs WHERE generation_count > 2 ORDER BY id DESC"
-        yield ours, glassdesk_visits(ours.url, str(ask(data, busy)))
+        yield ours, str(ask(data, busy))
 
 
 def rows() -> Iterator[Row]:
     with (
-        filled(100_000) as (ours, visits),
+        filled(100_000) as (ours, trace_id),
         phoenix_rig.serving(ours.data / "phoenix") as phoenix,
         rig.chromium() as browser,
     ):
         project = phoenix_rig.fill(phoenix, ours.data / "glassdesk.db")
-        theirs, page = phoenix_visits(phoenix.url + project), signed_in(browser, ours.url)
-        measured = {visit: timed(page, visit) for visit in dict.fromkeys(theirs.values())}
-        for name, visit in visits.items():
-            peer = {"Phoenix": measured[theirs[name]]}
+        theirs, page = phoenix_visits(phoenix.url + project, trace_id), signed_in(browser, ours.url)
+        for name, visit in glassdesk_visits(ours.url, trace_id).items():
+            peer = {"Phoenix": timed(page, theirs[name])}
             yield Row(f"{name}, at 100,000 generations, ms", timed(page, visit), peer, "1/10")
 
 
 def main(generations: int) -> None:
-    with filled(generations) as (ours, visits), rig.chromium() as browser:
-        visits |= {path: Visit(ours.url + path, drawn("#report .card")) for path in OTHER_PAGES}
+    with filled(generations) as (ours, trace_id), rig.chromium() as browser:
+        visits = glassdesk_visits(ours.url, trace_id)
+        visits |= {
+            path: Visit(ours.url + path, drawn("#report :is(.card, .empty)"))
+            for path in OTHER_PAGES
+        }
         page = signed_in(browser, ours.url)
         for name, visit in visits.items():
             print(f"{name:44}{timed(page, visit):8,.0f} ms", flush=True)

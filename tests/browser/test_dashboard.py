@@ -41,8 +41,12 @@ def test_a_trace_opens_over_the_list_under_its_own_url(page, alice):
     expect(page.get_by_role("link", name="Clear filters")).to_be_visible()
     drawer = page.locator("#drawer")
 
+    asked = []
+    page.on("request", lambda sent: "/traces/" in sent.url and asked.append(sent.url))
+    page.get_by_role("link", name="second").hover()
     page.get_by_role("link", name="third").click()
     expect(drawer).to_contain_text("third")
+    assert len(asked) == 1
     expect(page.get_by_label("Previous trace")).to_be_disabled()
     page.keyboard.press("j")
     expect(drawer).to_contain_text("second")

@@ -10,11 +10,14 @@ from hypothesis import strategies as st
 from sqlalchemy import func, select
 
 from tests.support.ledger import MARCH, add_turn
+from tests.support.web import eventually
 from webapp.providers.prices import Rates
 from webapp.reports.dashboard import activity, lists, spending
 from webapp.reports.dashboard.filters import Filters
 from webapp.reports.dashboard.scope import looking_at
 from webapp.reports.packed.packing import pack
+from webapp.reports.packed.ranges import BLOCK_ROWS
+from webapp.runtime import service
 from webapp.storage import AgentContext, AgentMessage, AgentRun, LedgerEntry, Span
 from webapp.storage.blocks import BLOCKS, CHANGES
 from webapp.storage.own_prices import fill_in
@@ -185,3 +188,15 @@ def test_emptying_a_table_on_postgresql_empties_its_blocks(database, admin):
 
     database.write(lambda connection: connection.exec_driver_sql("TRUNCATE ledger"))
     assert costs(admin) == {}
+
+
+def test_a_server_packs_a_block_when_one_is_full(monkeypatch, request, database, admin):
+    row = LedgerEntry.find(add_turn(admin, cost=1)[1])
+    copy = {name: getattr(row, name) for name in row.__table__.c.keys()[1:]}
+    database.write(lambda c: c.execute(LedgerEntry.__table__.insert(), [copy] * BLOCK_ROWS))
+    monkeypatch.setattr(service, "_SWEEP_SECONDS", 0.05)
+
+    request.getfixturevalue("client").get("/")
+
+    eventually(lambda: count(database, BLOCKS))
+    assert costs(admin) == {"root": BLOCK_ROWS + 1}

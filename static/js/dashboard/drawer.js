@@ -5,7 +5,7 @@ import { request } from "../requests.js";
 const drawer = document.getElementById("drawer");
 const body = drawer?.querySelector(".scroller");
 const links = () => [...document.querySelectorAll("[data-trace]")];
-let current, listUrl;
+let current, listUrl, pressed;
 
 const neighbour = (step) => (current?.isConnected ? links()[links().indexOf(current) + step] : undefined);
 
@@ -15,12 +15,12 @@ function mark(link) {
   link?.closest("tr").setAttribute("aria-current", "true");
 }
 
-async function open(link, { record = true } = {}) {
+async function open(link, { record = true, answer = request(link.dataset.trace) } = {}) {
   const url = link.dataset.trace;
   mark(link);
   let html;
   try {
-    ({ html } = await request(url));
+    ({ html } = await answer);
   } catch (error) {
     if (drawer.hidden) mark();
     return toast(error.message);
@@ -54,15 +54,25 @@ function step(by) {
   if (neighbour(by)) open(neighbour(by));
 }
 
+const isPlain = (event) => !(event.button || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey);
+
+// The trace arrives while the button is down. Asking on a hover would put reads that nobody made in the audit log.
+document.addEventListener("mousedown", (event) => {
+  const link = isPlain(event) && event.target.closest("[data-trace]");
+  pressed = link ? { link, answer: request(link.dataset.trace) } : undefined;
+  pressed?.answer.catch(() => {});
+});
+
 document.addEventListener("click", (event) => {
   const { target } = event;
-  if (event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
+  const early = event.detail ? pressed : undefined;
+  if (!isPlain(event)) return;
   if (target.closest("[data-close]")) return history.back();
   if (target.closest("[data-step]")) return step(+target.closest("[data-step]").dataset.step);
   const link = target.closest("a");
   if (link?.dataset.trace) {
     event.preventDefault();
-    open(link);
+    open(link, early?.link === link ? { answer: early.answer } : {});
   } else if (!link && getSelection().isCollapsed) {
     target.closest(".rows tbody tr")?.querySelector(".main-cell a").click();
   }

@@ -4,7 +4,10 @@ from datetime import timedelta
 import pytest
 
 from tests.support.ledger import MARCH, add_turn, document, table, words, write_turn
-from webapp.reports.dashboard import paging, text
+from webapp.reports.dashboard import context_listing, paging
+from webapp.reports.packed.packing import pack
+from webapp.storage import AgentRun
+from webapp.storage.statements import update_row
 
 PAGES = ("overview", "costs", "traces", "generations", "contexts", "tools", "tools/calls", "agents")
 
@@ -27,6 +30,7 @@ def many(database, alice):
             for _ in range(120)
         ]
     )
+    list(pack(16))
 
 
 def walk(client, url, rel="next"):
@@ -73,13 +77,39 @@ def test_a_new_row_does_not_shift_the_next_page(client, many, alice):
 @pytest.mark.parametrize("q", ["lamp", "chair", "weigh"])
 def test_a_common_word_finds_what_a_full_search_finds(client, many, monkeypatch, path, q):
     exported = [row["id"] for row in table(client.get(f"/{path}.csv?q={q}"))]
-    monkeypatch.setattr(text, "_COMMON", 5)
-    monkeypatch.setattr(paging, "_TOP_ROWS", (20, 90))
+    monkeypatch.setattr(context_listing, "_COMMON", 5)
+    monkeypatch.setattr(context_listing, "_TOP_ROWS", (20, 90))
+    monkeypatch.setattr(paging, "_NEAR_ROWS", 80)
 
     pages, _ = walk(client, f"/{path}?q={q}")
 
     assert 0 < len(exported) < 120
     assert [row for page in pages for row in page] == exported
+
+
+@pytest.mark.parametrize("spare", [0, 30])
+@pytest.mark.parametrize("query", ["", "&agent=desk"])
+def test_contexts_by_cost_need_not_be_among_the_costliest(
+    client, database, alice, monkeypatch, spare, query
+):
+    monkeypatch.setattr(context_listing, "_SPARE", spare)
+    made = [{"cost": n % 40, "agent": "desk" if n % 4 else "shop"} for n in range(120)]
+    database.write(lambda connection: [write_turn(connection, alice, **turn) for turn in made])
+
+    pages, _ = walk(client, f"/contexts?sort=-cost{query}")
+
+    exported = table(client.get(f"/contexts.csv?sort=-cost{query}"))
+    assert [row for page in pages for row in page] == [row["id"] for row in exported]
+
+
+def test_a_new_answer_to_an_old_question_is_found_by_the_question(client, database, alice):
+    add_turn(alice, said="a brass lamp")
+    add_turn(alice, said="a chair")
+    again, _ = add_turn(alice, MARCH + timedelta(days=9), cost=2000, said="Here it is.")
+    database.write(lambda c: update_row(c, AgentRun, again, {"context_id": 1, "question_id": 1}))
+    list(pack(1))
+
+    assert "Spend $0.000002 " in words(client.get("/costs?q=lamp&from=2026-03-05"))
 
 
 @pytest.mark.parametrize("q", ["LAMP", "trace-2", "weigh", '"brass lamp"'])

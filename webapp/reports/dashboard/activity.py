@@ -13,7 +13,7 @@ from webapp.reports.dashboard.conditions import FAILURES, contexts, runs
 from webapp.reports.dashboard.filters import NONE
 from webapp.reports.dashboard.periods import Period, Timeline
 from webapp.reports.dashboard.scope import Scope
-from webapp.reports.dashboard.spending import Spend, spent
+from webapp.reports.dashboard.spending import Spend, costliest, spent
 from webapp.reports.transcript import AnyRow
 from webapp.storage import User
 
@@ -120,8 +120,7 @@ class CostlyChat:
 def costliest_chats(scope: Scope, count: int = 6) -> list[CostlyChat]:
     """By what they spent in the period."""
     calls = scope.generations()
-    paid = calls.where((calls["context"] > 0) & (calls["cost"] > 0))
-    ids = paid.largest("cost", "context", count)
+    ids = list(costliest(calls, count))
     theirs = calls.among("context", ids)
     described = select(
         *contexts["title", "name", "agent"],

@@ -4,8 +4,9 @@ from sqlalchemy import func, select
 
 from webapp.reports.dashboard import conditions
 from webapp.reports.dashboard.conditions import contexts, ledger, runs, spans, within
+from webapp.reports.dashboard.context_listing import ContextListing
 from webapp.reports.dashboard.filters import Filters
-from webapp.reports.dashboard.paging import ContextListing, Listing, PackedListing
+from webapp.reports.dashboard.paging import Listing, PackedListing
 from webapp.reports.dashboard.scope import Scope
 from webapp.reports.dashboard.spending import SUMS, TOKENS
 from webapp.reports.packed.sources import CALLS, MICROSECONDS_TAKEN, RUNS, STEPS, Source

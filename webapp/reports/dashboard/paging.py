@@ -5,25 +5,25 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import FromClause, Select, func, select
 
 from webapp.reports.dashboard.conditions import Conditions
 from webapp.reports.dashboard.filters import Filters
-from webapp.reports.dashboard.periods import FilterError
+from webapp.reports.dashboard.periods import FilterError, Period
 from webapp.reports.dashboard.scope import Scope, looking_at
-from webapp.reports.dashboard.text import is_common, matching_contexts
 from webapp.reports.transcript import AnyRow
-from webapp.storage.columns import MAX_ID
+from webapp.storage.columns import MAX_ID, moment_at
 from webapp.storage.expressions import Column
 
 if TYPE_CHECKING:
     from webapp.reports.packed.rows import Rows
 
 PAGE_ROWS = 50
-_TOP_ROWS = (400, 4000)
 _MARK = re.compile(r"(-?\d{1,19})_(\d{1,19})")
+_NEAR_ROWS = 2000
 _BATCH = 500
 Query = Select[*tuple[Any, ...]]
 Mark = tuple[int, int]  # A row's value in the order of the list, and its id.
@@ -37,7 +37,7 @@ class Page:
 
 
 @dataclass(frozen=True, slots=True)
-class _Order:
+class Order:
     name: str
     descending: bool
     after: Mark | None = None
@@ -62,7 +62,7 @@ class Listing:
     ) -> Page:
         """`sort` is a name from `sorts`, with a minus in front for the largest first."""
         order, mark = self._order(sort), before or after
-        order = _Order(
+        order = Order(
             order.name, order.descending ^ bool(before), _read_mark(mark) if mark else None
         )
         with looking_at(filters) as scope:
@@ -93,15 +93,15 @@ class Listing:
     def _wanted(self, scope: Scope) -> Conditions:
         return self.where(scope.filters)
 
-    def _first(self, scope: Scope, order: _Order, count: int) -> list[Mark]:
+    def _first(self, scope: Scope, order: Order, count: int) -> list[Mark]:
         return self._marks(scope, self._wanted(scope), order, count)
 
-    def _every(self, scope: Scope, order: _Order) -> Iterator[AnyRow]:
+    def _every(self, scope: Scope, order: Order) -> Iterator[AnyRow]:
         query = self._sorted(self.details.where(*self._wanted(scope)), order)
         with scope.connection.execute(query.execution_options(yield_per=_BATCH)) as result:
             yield from result
 
-    def _marks(self, scope: Scope, wanted: Conditions, order: _Order, count: int) -> list[Mark]:
+    def _marks(self, scope: Scope, wanted: Conditions, order: Order, count: int) -> list[Mark]:
         query = select(self.sorts[order.name], self.id).select_from(self.source).where(*wanted)
         found = scope.connection.execute(self._sorted(query, order).limit(count))
         return [(value, row_id) for value, row_id in found]
@@ -111,12 +111,12 @@ class Listing:
         rows = {row.id: row for row in found}
         return [rows[row_id] for row_id in ids]
 
-    def _order(self, sort: str) -> _Order:
+    def _order(self, sort: str) -> Order:
         if (name := sort.removeprefix("-")) not in self.sorts:
             raise FilterError(f"This list can be sorted by {', '.join(self.sorts)}.")
-        return _Order(name, name != sort)
+        return Order(name, name != sort)
 
-    def _sorted(self, query: Query, order: _Order) -> Query:
+    def _sorted(self, query: Query, order: Order) -> Query:
         key = self.sorts[order.name]
         if order.after:
             query = query.where(_follows(key, self.id, order.after, descending=order.descending))
@@ -132,16 +132,28 @@ class PackedListing(Listing):
     def count(self, scope: Scope) -> int:
         return len(self.rows(scope))
 
-    def _first(self, scope: Scope, order: _Order, count: int) -> list[Mark]:
-        if order.name == "time" and not scope.filters.text:
+    def _first(self, scope: Scope, order: Order, count: int) -> list[Mark]:
+        if order.name != "time":
+            return self._ranked(scope, order, count)
+        if not scope.filters.text:
             return super()._first(scope, order, count)
+        if not (top := super()._first(scope, order, _NEAR_ROWS)):
+            return []
+        # The rows at the top often hold a page of matches, and are searched far sooner than all.
+        start, last = (moment_at(value) for value, _ in sorted((top[0], top[-1])))
+        near = scope.filters.during(Period(scope.filters.zone, start, last + timedelta.resolution))
+        found = self._ranked(Scope(scope.connection, near), order, count)
+        is_whole = len(found) == count or len(top) < _NEAR_ROWS
+        return found if is_whole else self._ranked(scope, order, count)
+
+    def _ranked(self, scope: Scope, order: Order, count: int) -> list[Mark]:
         rows, name, descending = self.rows(scope), order.name, order.descending
         if order.after:
             rows = rows.where(_follows(rows[name], rows["id"], order.after, descending=descending))
         rows = rows.first(name, count, descending=descending)
         return list(zip(rows[name].tolist(), rows["id"].tolist(), strict=True))
 
-    def _every(self, scope: Scope, order: _Order) -> Iterator[AnyRow]:
+    def _every(self, scope: Scope, order: Order) -> Iterator[AnyRow]:
         if not scope.filters.text:
             yield from super()._every(scope, order)
             return
@@ -150,27 +162,6 @@ class PackedListing(Listing):
         del rows
         for start in range(0, len(ids), _BATCH):
             yield from self._detailed(scope, ids[start : start + _BATCH].tolist())
-
-
-@dataclass(frozen=True)
-class ContextListing(Listing):
-    def _wanted(self, scope: Scope) -> Conditions:
-        if not (text := scope.filters.text):
-            return self.where(scope.filters)
-        return [*self.where(scope.filters), self.id.in_(matching_contexts(scope.connection, text))]
-
-    def _first(self, scope: Scope, order: _Order, count: int) -> list[Mark]:
-        connection, text = scope.connection, scope.filters.text
-        if text and is_common(connection, text):
-            # Finding every match of a common word takes long, and a page needs only a few.
-            for limit in _TOP_ROWS:
-                top = self._marks(scope, self.where(scope.filters), order, limit)
-                matches = matching_contexts(connection, text, [row_id for _, row_id in top])
-                matched = set(connection.scalars(matches))
-                found = [mark for mark in top if mark[1] in matched]
-                if len(found) >= count or len(top) < limit:
-                    return found[:count]
-        return super()._first(scope, order, count)
 
 
 def _follows(values: Any, ids: Any, mark: Mark, *, descending: bool) -> Any:

@@ -17,10 +17,11 @@ from webapp.reports.dashboard.filters import Filters
 from webapp.reports.dashboard.periods import DAY, Period, Timeline, start_of
 from webapp.reports.dashboard.text import matching_turns
 from webapp.reports.packed.sources import CALLS, RUNS, STEPS, Source
+from webapp.storage.columns import MAX_ID
 from webapp.storage.database import database
 
 if TYPE_CHECKING:
-    from webapp.reports.packed.columns import Numbers, Reader
+    from webapp.reports.packed.columns import Reader
     from webapp.reports.packed.rows import Rows
 
 
@@ -30,6 +31,7 @@ class Scope:
     def __init__(self, connection: Connection, filters: Filters) -> None:
         self.connection, self.filters = connection, filters
         self._generations: dict[Period, Rows] = {}
+        self._searched_from = MAX_ID
 
     def generations(self, period: Period | None = None) -> Rows:
         filters = self.filters
@@ -47,15 +49,19 @@ class Scope:
         )
         return self._saying(self._rows(RUNS, wanted, period or filters.period, by_row=by_row))
 
-    def runs(self, wanted: Conditions, period: Period | None = None) -> Rows:
+    def runs(self, wanted: Conditions) -> Rows:
         """Of the filters, only the period and the text apply."""
-        return self._saying(self._rows(RUNS, wanted, period or self.filters.period))
+        return self._saying(self._rows(RUNS, wanted, self.filters.period))
 
     def tool_calls(self) -> Rows:
+        from webapp.reports.packed.rows import Rows
+
         found = self._rows(STEPS, conditions.of_calls(self.filters), self.filters.period)
-        if (callers := conditions.of_callers(self.filters)) or self.filters.text:
-            return found.among("run", self.runs(callers, Period(self.filters.zone))["id"])
-        return found
+        wanted = conditions.of_callers(self.filters)
+        if not (len(found) and (wanted or self.filters.text)):
+            return found
+        callers = Rows.of(self.reader.columns(RUNS, "id", int(found["run"].min())), *wanted)
+        return found.among("run", self._saying(callers)["id"])
 
     def _rows(
         self, source: Source, wanted: Conditions, period: Period, *, by_row: object = None
@@ -73,11 +79,12 @@ class Scope:
         return found.between("time", *times)
 
     def _saying(self, rows: Rows) -> Rows:
-        return rows.among("turn", self._matched) if self.filters.text else rows
-
-    @functools.cached_property
-    def _matched(self) -> Numbers:
-        return matching_turns(self.reader, self.filters.text or "")
+        if not (self.filters.text and len(rows)):
+            return rows
+        if (first := int(rows["turn"].min())) < self._searched_from:
+            self._matched = matching_turns(self.reader, self.filters.text, first)
+            self._searched_from = first
+        return rows.among("turn", self._matched)
 
     @functools.cached_property
     def reader(self) -> Reader:

@@ -181,6 +181,12 @@ def spent(calls: Rows) -> Spend:
     return added(Spend(*_figures(count, cost, *standing)) for _, standing, (count, cost) in parts)
 
 
+def costliest(calls: Rows, count: int) -> dict[int, int]:
+    """The contexts on which these calls spent most, with the amounts."""
+    paid = calls.where((calls["context"] > 0) & (calls["cost"] > 0))
+    return paid.largest("cost", "context", count)
+
+
 def added(parts: Iterable[Spend]) -> Spend:
     total = Spend()
     for part in parts:

@@ -126,11 +126,11 @@ class Rows:
         some = some[::-1] if descending else some
         return self._at(some[np.argsort(values[some], kind="stable")[:count]])
 
-    def largest(self, name: str, by: str, count: int) -> list[int]:
+    def largest(self, name: str, by: str, count: int) -> dict[int, int]:
         """The values of `by` with the largest sums of `name`. The lesser wins a tie."""
         order = np.argsort(keys := self[by], kind="stable")
         keys = keys[order]
         starts = np.flatnonzero(np.diff(keys, prepend=keys[:1] - 1))
         totals = np.add.reduceat(self[name][order], starts, dtype=np.int64)
-        top: list[int] = keys[starts[np.argsort(-totals, kind="stable")[:count]]].tolist()
-        return top
+        top = np.argsort(-totals, kind="stable")[:count]
+        return dict(zip(keys[starts[top]].tolist(), totals[top].tolist(), strict=True))

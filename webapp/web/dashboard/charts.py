@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from webapp.rendering.formats import duration, money, number, spending
 from webapp.reports.dashboard.activity import Turns
@@ -24,8 +25,7 @@ _FORMATS = {  # Under the axis, and in full.
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Figure:
+class Figure(NamedTuple):
     value: float | None
     text: str
     link: str | None = None
@@ -38,7 +38,7 @@ _NOTHING = Figure(None, "")
 class Bar:
     period: Period
     link: str
-    figures: Sequence[Figure]  # One for each series.
+    figures: list[Figure]  # One for each series.
     total: Figure | None = None
     incomplete: bool = False  # It leaves out calls that have no price.
 
@@ -72,6 +72,14 @@ class Chart:
     def labelled(self) -> range:
         step = max(1, math.ceil(len(self.bars) / _AXIS_LABELS))
         return range(step // 2, len(self.bars), step)
+
+    def stack(self, bar: Bar) -> Iterator[tuple[str, float, float]]:
+        """The colour, top and height of each part, from the bottom up."""
+        reached = 0.0
+        for (_, colour), (value, _, _) in zip(self.series, bar.figures, strict=True):
+            if self.stacked and value:
+                reached += value
+                yield colour, round(100 - self.share(reached), 2), self.share(value)
 
     def line(self, series: int) -> str:
         """A path on a 100 by 100 plot, which breaks where there is no figure."""
