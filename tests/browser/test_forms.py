@@ -35,6 +35,22 @@ def test_a_refusal_is_shown_in_its_form_and_the_corrected_form_goes_through(page
     expect(page.locator("#heading")).to_have_text("Greetings")
 
 
+def test_the_menu_follows_changes_from_elsewhere_unless_it_is_in_use(page, client, alice):
+    url = f"/chats/{make_chat(alice, 'Hi', 'Hello', title='Old', archived=True).id}"
+    open_page(page, url)
+    client.submit(url, title="New", tags="work", archived="0", pinned="1")
+    expect(page.locator("#badges")).to_have_text("#work")
+    page.get_by_label("Chat menu").click()
+    expect(page.get_by_role("button", name="Unpin")).to_be_visible()
+    page.get_by_role("button", name="Rename or tag").click()
+    expect(page.get_by_label("Title")).to_have_value("New")
+
+    page.get_by_label("Title").fill("Mine")
+    client.submit(url, tags="home")
+    expect(page.locator("#badges")).to_have_text("#home")
+    expect(page.get_by_label("Title")).to_have_value("Mine")
+
+
 def test_the_browser_asks_before_unsaved_text_is_left_and_not_once_it_is_saved(page_for, admin):
     page, asked = page_for(admin), []
     page.on("dialog", lambda dialog: (asked.append(dialog.type), dialog.dismiss()))

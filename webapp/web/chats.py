@@ -81,6 +81,7 @@ def show(chat_id: int) -> str:
 
 @bp.get("/chats/<int:chat_id>/meter")
 def meter(chat_id: int) -> str:
+    """With whatever else in the top bar and its menu may have changed."""
     chat = own_chat_or_404(chat_id)
     usage = chat_usage(chat.id)
     window = usage.latest and context_window(f"{usage.latest.provider}/{usage.latest.model}")

@@ -9,6 +9,8 @@ import { follow, looksBack } from "./scroll.js";
 import { catchUp, chatId, chatUrl, checkIfQuiet, receive, showLatest } from "./transcript.js";
 
 const updateMeter = () => document.getElementById("meter").dispatchEvent(new Event("outdated"));
+// What comes with the meter must not replace a menu or a dialog that is in use.
+on("htmx:oobBeforeSwap", (swap) => (swap.shouldSwap = !swap.target.closest(":popover-open, [open]")));
 
 for (const name of ["turn_state", "turn_text", "tool_status"]) on(name, (event) => looksBack() || receive(name, event));
 on("catch-up", () => looksBack() || catchUp());
@@ -17,7 +19,7 @@ on("turn_stalled", ({ chat_id, message }) => chat_id === chatId && toast(message
 on("chat_changed", ({ chat_id, deleted }) => {
   if (chat_id !== chatId) return;
   if (deleted) return (location.href = `${root}/`);
-  updateMeter(); // A new title is a call too.
+  updateMeter();
   if (!looksBack()) catchUp();
 });
 
