@@ -1,9 +1,12 @@
 """What is typed into a form outlasts a refusal, and is not left behind unasked."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.chats import make_chat
 from tests.support.web import open_page
+
+pytestmark = pytest.mark.once
 
 
 def test_a_refusal_is_shown_in_its_form_and_the_corrected_form_goes_through(page_for, admin):

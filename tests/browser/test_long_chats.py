@@ -6,6 +6,8 @@ from playwright.sync_api import expect
 from tests.support.chats import make_chat
 from tests.support.web import eventually, open_page
 
+pytestmark = pytest.mark.once
+
 
 @pytest.fixture
 def chat(alice):
