@@ -26,7 +26,8 @@ def test_the_wheel_completes_a_turn_from_an_empty_directory(mock_server, tmp_pat
     added = glassdesk("users", "add", "ann", "--password-stdin", stdin=PASSWORD, program=program)
     assert added.returncode == 0, added.stderr
     with Served(program=program) as server, Remote(server.url, "ann") as person:
-        page = person.wait_for(person.start_chat("say From the wheel.", "browser"), "complete")
+        chat = person.start_chat("say From the wheel.", "browser")
+        page = person.wait_for(chat, "complete", seconds=90)  # The SDK is compiled on the way.
         assert 'data-markdown="From the wheel."' in page
         assert person.get("/static/any/vendor/htmx.min.js").status_code == 200
     assert mock_server.requests[0]["tools"][0]["function"]["name"] == "fetch_url"

@@ -9,7 +9,6 @@ from datetime import datetime
 from sqlalchemy import ForeignKey
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Mapped, mapped_column
-from werkzeug.security import generate_password_hash
 
 from webapp.storage.base import Record
 
@@ -28,6 +27,8 @@ def name_key(name: str) -> str:
 
 
 def hash_password(password: str) -> str:
+    from werkzeug.security import generate_password_hash  # It loads all of Werkzeug.
+
     if not MIN_PASSWORD <= len(password) <= MAX_PASSWORD:
         raise AccountError(f"A password needs {MIN_PASSWORD} to {MAX_PASSWORD:,} characters.")
     return generate_password_hash(password)
