@@ -46,7 +46,7 @@ class Turns:
 
     @classmethod
     def of(cls, turns: Rows) -> Turns:
-        complete = turns.of_kinds(lambda kind: kind.status == "complete")
+        complete = turns.having("status", "complete")
         times = Latency.of(complete, "first_token"), Latency.of(complete, "duration", 1000)
         return cls(len(turns), len(_failed(turns)), *times)
 
@@ -56,7 +56,7 @@ class Turns:
 
 
 def _failed(turns: Rows) -> Rows:
-    return turns.of_kinds(lambda kind: kind.status in FAILURES)
+    return turns.having("status", *FAILURES)
 
 
 def turns_over_time(scope: Scope, timeline: Timeline) -> tuple[Turns, list[Turns]]:
@@ -69,11 +69,8 @@ def turns_over_time(scope: Scope, timeline: Timeline) -> tuple[Turns, list[Turns
 
 def turns_by_agent(scope: Scope) -> dict[str, Turns]:
     """A run as another agent's tool counts as a turn of the agent that made it."""
-    filters = scope.filters
-    wanted = [*conditions.of_callers(filters), *conditions.of_purpose(filters)]
-    wanted += [runs.status.in_(filters.statuses)] if filters.statuses else []
-    found = scope.runs([*wanted, conditions.not_a_trial(runs.id)])
-    return {agent: Turns.of(some) for _, agent, some in found.split(attrgetter("agent"))}
+    found = scope.turns(where=conditions.of_agents_turns).split(attrgetter("agent"))
+    return {agent: Turns.of(some) for _, agent, some in found}
 
 
 def running_now(scope: Scope) -> list[AnyRow]:
@@ -147,9 +144,8 @@ class ToolUse:
 def tool_use(scope: Scope) -> dict[str, ToolUse]:
     found = {}
     for _, tool, calls in scope.tool_calls().split(attrgetter("tool")):
-        failed = calls.of_kinds(lambda kind: kind.status == "error")
-        cached = calls.of_kinds(attrgetter("cached"))
-        ran = calls.of_kinds(lambda kind: kind.status in ("done", "error") and not kind.cached)
+        failed, cached = calls.having("status", "error"), calls.having("cached", True)
+        ran = calls.having("status", "done", "error").having("cached", False)
         found[tool] = ToolUse(
             len(calls), len(failed), len(cached), Latency.of(ran, "duration", 1000)
         )

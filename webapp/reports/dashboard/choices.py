@@ -11,7 +11,7 @@ from webapp.reports.packed.sources import CALLS
 from webapp.storage import User
 from webapp.storage.database import Database, database
 
-_NAMES = ("owner_id", "agent", "provider", "model")
+_NAMES = ("agent", "provider", "model")
 _Seen = frozenset[tuple[int | None, str, str, str]]
 # The ledger only grows, so each page reads just the rows since the last one that was read.
 _seen: WeakKeyDictionary[Database, tuple[int, _Seen]] = WeakKeyDictionary()
@@ -25,7 +25,7 @@ class Choices:
 
 
 def _since(connection: Connection, mark: int) -> _Seen:
-    new = select(*ledger[*_NAMES]).where(ledger.id > mark).distinct()
+    new = select(ledger.owner_id, *ledger[*_NAMES]).where(ledger.id > mark).distinct()
     return frozenset(map(tuple, connection.execute(new)))
 
 
@@ -33,7 +33,8 @@ def _ever(connection: Connection) -> _Seen:
     from webapp.reports.packed.columns import Reader
     from webapp.reports.packed.rows import Rows
 
-    return frozenset(map(attrgetter(*_NAMES), Rows.of(Reader(connection).columns(CALLS)).kinds))
+    used = Rows.of(Reader(connection).columns(CALLS)).sums(attrgetter(*_NAMES), [], by="owner")
+    return frozenset((owner, *names) for _, owner, names, _ in used)
 
 
 def choices_for(viewer: User) -> Choices:

@@ -42,7 +42,7 @@ def _equal(*pairs: tuple[Column, object]) -> Conditions:
 
 
 def owned(filters: Filters, owner: Column) -> Conditions:
-    return visible(filters.viewer, owner) + _equal((owner, filters.owner))
+    return _equal(*((owner, wanted) for wanted in filters.owners))
 
 
 def _whose(filters: Filters, table: Any) -> Conditions:
@@ -122,6 +122,12 @@ def of_turns(filters: Filters) -> Conditions:
         used = runs_using(filters.tool)
         found.append(runs.id.in_(used if filters.agent else turns_of(used)))
     return found
+
+
+def of_agents_turns(filters: Filters) -> Conditions:
+    """For each agent, so a run as another's tool counts too."""
+    found = [*of_callers(filters), *of_purpose(filters), not_a_trial(runs.id)]
+    return [*found, runs.status.in_(filters.statuses)] if filters.statuses else found
 
 
 def of_calls(filters: Filters) -> Conditions:

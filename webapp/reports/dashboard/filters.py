@@ -43,6 +43,7 @@ class Filters:
     purpose: str | None = None
     rating: int | None = None
     cached: bool = False
+    any_owner: bool = False  # For a caller that holds the rows to `owners` itself.
 
     @classmethod
     def read(cls, viewer: User, query: Mapping[str, str], at: datetime | None = None) -> Filters:
@@ -79,6 +80,12 @@ class Filters:
     @property
     def zone(self) -> ZoneInfo:
         return self.period.zone
+
+    @property
+    def owners(self) -> list[int | str]:
+        """A row must belong to each of these."""
+        wanted = (None if self.viewer.is_admin else self.viewer.id, self.owner)
+        return [] if self.any_owner else [owner for owner in wanted if owner is not None]
 
     def during(self, period: Period) -> Filters:
         return replace(self, period=period)

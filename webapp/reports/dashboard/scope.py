@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import datetime
 from typing import TYPE_CHECKING
 
@@ -13,7 +14,7 @@ from sqlalchemy import Connection, func, select
 
 from webapp.reports.dashboard import conditions
 from webapp.reports.dashboard.conditions import Conditions, ledger, runs
-from webapp.reports.dashboard.filters import Filters
+from webapp.reports.dashboard.filters import NONE, Filters
 from webapp.reports.dashboard.periods import DAY, Period, Timeline, start_of
 from webapp.reports.dashboard.text import matching_turns
 from webapp.reports.packed.sources import CALLS, RUNS, STEPS, Source
@@ -21,8 +22,10 @@ from webapp.storage.columns import MAX_ID
 from webapp.storage.database import database
 
 if TYPE_CHECKING:
-    from webapp.reports.packed.columns import Reader
+    from webapp.reports.packed.columns import Columns, Reader
     from webapp.reports.packed.rows import Rows
+
+Where = Callable[[Filters], Conditions]
 
 
 class Scope:
@@ -36,47 +39,42 @@ class Scope:
     def generations(self, period: Period | None = None) -> Rows:
         filters = self.filters
         if (period := period or filters.period) not in self._generations:
-            wanted, by_row = conditions.of_generations(filters), filters.context or filters.trace
-            found = self._rows(CALLS, wanted, period, by_row=by_row)
-            self._generations[period] = self._saying(found)
+            columns, by_row = self._during(CALLS, period), filters.context or filters.trace
+            found = self._rows(columns, conditions.of_generations, by_row=by_row)
+            self._generations[period] = self._saying(found.between("time", *period.microseconds))
         return self._generations[period]
 
-    def turns(self, period: Period | None = None) -> Rows:
-        filters = self.filters
-        wanted, by_row = (
-            conditions.of_turns(filters),
-            filters.context or filters.trace or filters.tool,
-        )
-        return self._saying(self._rows(RUNS, wanted, period or filters.period, by_row=by_row))
-
-    def runs(self, wanted: Conditions) -> Rows:
-        """Of the filters, only the period and the text apply."""
-        return self._saying(self._rows(RUNS, wanted, self.filters.period))
+    def turns(self, period: Period | None = None, where: Where = conditions.of_turns) -> Rows:
+        filters, period = self.filters, period or self.filters.period
+        by_row = filters.context or filters.trace or filters.tool
+        found = self._rows(self._during(RUNS, period), where, by_row=by_row)
+        return self._saying(found.between("time", *period.microseconds))
 
     def tool_calls(self) -> Rows:
         from webapp.reports.packed.rows import Rows
 
-        found = self._rows(STEPS, conditions.of_calls(self.filters), self.filters.period)
-        wanted = conditions.of_callers(self.filters)
-        if not (len(found) and (wanted or self.filters.text)):
+        filters = self.filters
+        found = Rows.of(self._during(STEPS, filters.period), *conditions.of_calls(filters))
+        found = found.between("time", *filters.period.microseconds)
+        if not (len(found) and (conditions.of_callers(filters) or filters.text)):
             return found
-        callers = Rows.of(self.reader.columns(RUNS, "id", int(found["run"].min())), *wanted)
-        return found.among("run", self._saying(callers)["id"])
+        later = self.reader.columns(RUNS, "id", int(found["run"].min()))
+        return found.among("run", self._saying(self._rows(later, conditions.of_callers))["id"])
 
-    def _rows(
-        self, source: Source, wanted: Conditions, period: Period, *, by_row: object = None
-    ) -> Rows:
-        """`by_row` is true if a row's kind does not tell whether it is wanted."""
+    def _during(self, source: Source, period: Period) -> Columns:
+        return self.reader.columns(source, "time", *period.microseconds)
+
+    def _rows(self, columns: Columns, where: Where, *, by_row: object = None) -> Rows:
+        """`by_row` is true if a row's kind and owner do not tell whether it is wanted."""
         from webapp.reports.packed.rows import Rows
 
-        times = period.microseconds
-        columns = self.reader.columns(source, "time", *times)
         if by_row:
-            (ids,) = self.reader.numbers(select(source.table.c.id).where(*wanted))
-            found = Rows.of(columns).among("id", ids)
-        else:
-            found = Rows.of(columns, *wanted)
-        return found.between("time", *times)
+            wanted = select(columns.source.table.c.id).where(*where(self.filters))
+            return Rows.of(columns).among("id", self.reader.numbers(wanted)[0])
+        found = Rows.of(columns, *where(replace(self.filters, any_owner=True)))
+        for owner in self.filters.owners:
+            found = found.where(found["owner"] == (0 if owner == NONE else owner))
+        return found
 
     def _saying(self, rows: Rows) -> Rows:
         if not (self.filters.text and len(rows)):

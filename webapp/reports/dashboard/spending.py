@@ -102,20 +102,18 @@ _figures_of = attrgetter(*(field.name for field in fields(Totals)))
 @dataclass(frozen=True, slots=True)
 class Breakdown:
     total: Totals
-    # The costliest first. Each key is the value of the filter that selects its rows.
     by: dict[Dimension, dict[str, Totals]]
 
 
-class _Keys:
-    def __init__(self, scope: Scope) -> None:
-        self._people = dict(scope.connection.execute(select(User.id, User.name)).all())
+def _key(dimension: Dimension | None, kind: Kind) -> str:
+    """A kind has no owner, so the key of a person is `_people`'s."""
+    if dimension == "model":
+        return f"{kind.provider}/{kind.model}"
+    return str({"agent": kind.agent, "tool": kind.tool or NONE}.get(dimension or "", ""))
 
-    def __call__(self, dimension: Dimension, row: Any) -> str:
-        if dimension == "model":
-            return f"{row.provider}/{row.model}"
-        if dimension == "user":
-            return self._people.get(row.owner_id, NONE)
-        return str(row.agent if dimension == "agent" else row.tool or NONE)
+
+def _people(scope: Scope) -> dict[int, str]:
+    return {0: NONE, **dict(scope.connection.execute(select(User.id, User.name)).all())}
 
 
 def _standing(kind: Kind) -> tuple[bool, bool]:
@@ -128,25 +126,42 @@ def _figures(count: int, cost: int, unpriced: bool, estimated: bool) -> tuple[in
     return cost, count, count * unpriced, count * estimated, cost * estimated
 
 
-def _cells(calls: Rows) -> Iterator[tuple[Kind, Totals]]:
-    for _, kind, (count, cost, *tokens) in calls.sums(lambda k: k, ["cost", *TOKEN_KINDS]):
-        cell = Totals(*_figures(count, cost, *_standing(kind)), *tokens)
-        cell.saved_nano = _saved(cell, kind)
-        yield kind, cell
+def _folded(scope: Scope) -> Rows:
+    return scope.generations().folded(["cost", *TOKEN_KINDS], "owner")
+
+
+def _cells(folded: Rows, key: Dimension | None) -> Iterator[tuple[int, str, Totals]]:
+    """The owner, the key and the totals of each set of calls that were priced alike."""
+    for _, owner, (name, standing, *rates), (_, count, cost, *tokens) in folded.sums(
+        lambda k: (_key(key, k), _standing(k), k.input_rate, k.cached_rate, k.cache_write_rate),
+        ["count", "cost", *TOKEN_KINDS],
+        by="owner" if key == "user" else None,
+    ):
+        cell = Totals(*_figures(count, cost, *standing), *tokens)
+        cell.saved_nano = _saved(cell, *rates)
+        yield owner, name, cell
 
 
 def totals(scope: Scope) -> Totals:
-    return Totals.of(cell for _, cell in _cells(scope.generations()))
+    return Totals.of(cell for *_, cell in _cells(_folded(scope), None))
+
+
+def totals_by(scope: Scope, dimension: Dimension) -> dict[str, Totals]:
+    """The costliest first. Each key is the value of the filter that selects its rows."""
+    return _totals_by(scope, _folded(scope), dimension)
+
+
+def _totals_by(scope: Scope, folded: Rows, dimension: Dimension) -> dict[str, Totals]:
+    parts, people = defaultdict(list), _people(scope) if dimension == "user" else None
+    for owner, name, cell in _cells(folded, dimension):
+        parts[people[owner] if people else name].append(cell)
+    return _costliest_first(parts)
 
 
 def breakdown(scope: Scope) -> Breakdown:
-    key, every = _Keys(scope), []
-    parts: dict[Dimension, dict[str, list[Totals]]] = {d: defaultdict(list) for d in DIMENSIONS}
-    for kind, cell in _cells(scope.generations()):
-        every.append(cell)
-        for dimension in DIMENSIONS:
-            parts[dimension][key(dimension, kind)].append(cell)
-    return Breakdown(Totals.of(every), {d: _costliest_first(parts[d]) for d in DIMENSIONS})
+    folded = _folded(scope)
+    by = {dimension: _totals_by(scope, folded, dimension) for dimension in DIMENSIONS}
+    return Breakdown(Totals.of(by["model"].values()), by)
 
 
 def _costliest_first(parts: dict[str, list[Totals]]) -> dict[str, Totals]:
@@ -154,31 +169,28 @@ def _costliest_first(parts: dict[str, list[Totals]]) -> dict[str, Totals]:
     return dict(sorted(summed, key=lambda p: (-p[1].cost_nano, -p[1].generation_count, p[0])))
 
 
-def _saved(used: Totals, kind: Kind) -> int:
+def _saved(used: Totals, full: Decimal | None, *rates: Decimal | None) -> int:
     saved = Decimal(0)
-    for count, rate in (
-        (used.cached_tokens, kind.cached_rate),
-        (used.cache_write_tokens, kind.cache_write_rate),
-    ):
-        if count and rate is not None and kind.input_rate is not None:
-            saved += count * (kind.input_rate - rate)
+    for count, rate in zip((used.cached_tokens, used.cache_write_tokens), rates, strict=True):
+        if count and rate is not None and full is not None:
+            saved += count * (full - rate)
     return to_nano(saved / 1_000_000)
 
 
 def over_time(scope: Scope, timeline: Timeline, by: Dimension | None) -> list[dict[str, Spend]]:
     """For each bar, what each key spent. With no dimension, the one key is the empty string."""
-    key, edges = _Keys(scope), timeline.microseconds
-    bars: list[dict[str, Spend]] = [{} for _ in edges[1:]]
-    for bar, (name, standing), (count, cost) in scope.generations().sums(
-        lambda kind: (key(by, kind) if by else "", _standing(kind)), ["cost"], edges
+    edges, people = timeline.microseconds, _people(scope) if by == "user" else None
+    bars: list[dict[str, Spend]] = [defaultdict(Spend) for _ in edges[1:]]
+    for bar, owner, (name, standing), (count, cost) in scope.generations().sums(
+        lambda kind: (_key(by, kind), _standing(kind)), ["cost"], edges, "owner" if people else None
     ):
-        bars[bar].setdefault(name, Spend()).add(Spend(*_figures(count, cost, *standing)))
-    return bars
+        bars[bar][people[owner] if people else name].add(Spend(*_figures(count, cost, *standing)))
+    return [dict(bar) for bar in bars]
 
 
 def spent(calls: Rows) -> Spend:
     parts = calls.sums(_standing, ["cost"])
-    return added(Spend(*_figures(count, cost, *standing)) for _, standing, (count, cost) in parts)
+    return added(Spend(*_figures(count, cost, *standing)) for *_, standing, (count, cost) in parts)
 
 
 def costliest(calls: Rows, count: int) -> dict[int, int]:

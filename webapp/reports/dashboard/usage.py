@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from webapp.reports.dashboard.activity import Latency, ToolUse, Turns, tool_use, turns_by_agent
 from webapp.reports.dashboard.filters import NONE
 from webapp.reports.dashboard.scope import Scope
-from webapp.reports.dashboard.spending import Totals, breakdown
+from webapp.reports.dashboard.spending import Totals, totals_by
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +35,7 @@ class Usage:
 
 
 def tool_usage(scope: Scope) -> list[Usage]:
-    used, spent = tool_use(scope), breakdown(scope).by["tool"]
+    used, spent = tool_use(scope), totals_by(scope, "tool")
     found = []
     for name in sorted({*used, *spent} - {NONE}):
         use = used.get(name) or ToolUse(0, 0, 0, Latency())
@@ -48,7 +48,7 @@ def tool_usage(scope: Scope) -> list[Usage]:
 
 def agent_usage(scope: Scope, known: Iterable[str] = ()) -> list[Usage]:
     """Those in `known` are listed even if they have not run."""
-    ran, spent = turns_by_agent(scope), breakdown(scope).by["agent"]
+    ran, spent = turns_by_agent(scope), totals_by(scope, "agent")
     found = []
     for name in sorted({*ran, *spent, *known}):
         turns = ran.get(name) or Turns()

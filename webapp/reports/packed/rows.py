@@ -6,13 +6,13 @@ import functools
 import itertools
 from collections import namedtuple
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
 from sqlalchemy import select
 
-from webapp.reports.packed.columns import Columns, Numbers
+from webapp.reports.packed.columns import Block, Columns, Numbers
 from webapp.storage.expressions import one_of, unplanned
 
 Label = TypeVar("Label", bound=Hashable)
@@ -27,10 +27,11 @@ def _named_tuple(*names: str) -> Any:
 
 @dataclass(frozen=True, slots=True)
 class Rows:
-    columns: Columns
+    columns: Columns | Block
     kinds: Sequence[Kind]  # Some may have no rows here.
     kind: Numbers  # Of each row, as a place in `kinds`.
     places: Numbers | None = None  # In `columns`, unless these are all of its rows.
+    _tested: dict[object, Numbers] = field(default_factory=dict)  # Shared with each narrower set.
 
     @classmethod
     def of(cls, columns: Columns, *conditions: Any) -> Rows:
@@ -63,8 +64,12 @@ class Rows:
     def where(self, wanted: Numbers) -> Rows:
         return self if wanted.all() else self._at(np.flatnonzero(wanted))
 
-    def of_kinds(self, wanted: Callable[[Kind], object]) -> Rows:
-        return self.where(np.array([bool(wanted(k)) for k in self.kinds], bool).take(self.kind))
+    def having(self, name: str, *values: object) -> Rows:
+        """Those whose kind has one of these values."""
+        if (name, values) not in self._tested:
+            found = [getattr(kind, name) in values for kind in self.kinds]
+            self._tested[name, values] = np.array(found, bool)
+        return self.where(self._tested[name, values].take(self.kind))
 
     def among(self, name: str, values: Any) -> Rows:
         return self.where(np.isin(self[name], values))
@@ -74,37 +79,62 @@ class Rows:
         return self.where((values >= low) & (values <= high))
 
     def _groups(
-        self, label: Callable[[Kind], Label], edges: Sequence[int]
-    ) -> tuple[list[tuple[int, Label]], Numbers]:
-        """Each bar with each label, and for each row the place of its own among those."""
+        self, label: Callable[[Kind], Label], edges: Sequence[int], by: str | None = None
+    ) -> tuple[tuple[range, list[int], list[Label]], Numbers]:
+        """The bars, the values of `by` and the labels, and each row's place in their product."""
         known: dict[Label, int] = {}
         places = [known.setdefault(label(kind), len(known)) for kind in self.kinds]
-        group = np.array(places, np.intp).take(self.kind)
-        if inner := edges[1:-1]:
-            group += np.searchsorted(inner, self["time"], "right") * len(known)
-        return list(itertools.product(range(len(inner) + 1), known)), group
+        group, values, inner = np.array(places, np.intp).take(self.kind), [0], edges[1:-1]
+        if by:
+            distinct = np.unique(column := self[by])
+            group += np.searchsorted(distinct, column) * len(known)
+            values = distinct.tolist()
+        if inner:
+            group += np.searchsorted(inner, self["time"], "right") * (len(known) * len(values))
+        return (range(len(inner) + 1), values, list(known)), group
+
+    def _summed(self, group: Numbers, names: Sequence[str]) -> Iterator[Numbers]:
+        """The groups that have rows, how many each has, and then each column's sums."""
+        counts = np.bincount(group)
+        yield (used := np.flatnonzero(counts))
+        yield counts[used]
+        for name in names:
+            total = np.zeros_like(counts)
+            np.add.at(total, group, self[name].astype(np.int64, copy=False))
+            yield total[used]
+
+    def folded(self, names: Sequence[str], by: str) -> Rows:
+        """One row of sums for each kind and value of `by`, with the `count` that it stands for."""
+        (_, values, kinds), group = self._groups(lambda kind: kind, (), by)
+        used, *totals = self._summed(group, names)
+        value, kind = np.divmod(used, len(kinds) or 1)
+        columns = dict(zip(("count", *names), totals, strict=True))
+        return Rows(columns | {by: np.array(values, np.int64)[value]}, kinds, kind)
 
     def sums(
-        self, label: Callable[[Kind], Label], names: Sequence[str], edges: Sequence[int] = ()
-    ) -> Iterator[tuple[int, Label, list[int]]]:
-        """For each bar and label that has rows: how many, and then the sum of each column.
+        self,
+        label: Callable[[Kind], Label],
+        names: Sequence[str],
+        edges: Sequence[int] = (),
+        by: str | None = None,
+    ) -> Iterator[tuple[int, int, Label, list[int]]]:
+        """For each bar, value of `by` and label that has rows: how many, then each column's sum.
 
         `edges` are times, and every row must lie between the first and the last.
         """
-        groups, group = self._groups(label, edges)
-        totals = np.zeros((len(names) + 1, len(groups)), np.int64)
-        totals[0] = np.bincount(group, minlength=len(groups))
-        for total, name in zip(totals[1:], names, strict=True):
-            np.add.at(total, group, self[name].astype(np.int64, copy=False))
-        used = np.flatnonzero(totals[0])
-        for place, figures in zip(used.tolist(), totals.T[used].tolist(), strict=True):
-            yield *groups[place], figures
+        (_, values, labels), group = self._groups(label, edges, by)
+        used, *totals = (column.tolist() for column in self._summed(group, names))
+        for place, *figures in zip(used, *totals, strict=True):
+            rest, named = divmod(place, len(labels))
+            bar, value = divmod(rest, len(values))
+            yield bar, values[value], labels[named], figures
 
     def split(
         self, label: Callable[[Kind], Label], edges: Sequence[int] = ()
     ) -> Iterator[tuple[int, Label, Rows]]:
         """The rows of each bar and label that has any."""
-        groups, group = self._groups(label, edges)
+        (bars, _, labels), group = self._groups(label, edges)
+        groups = list(itertools.product(bars, labels))
         order = np.argsort(group.astype(np.min_scalar_type(len(groups))), kind="stable")
         ends = np.cumsum(np.bincount(group, minlength=len(groups))).tolist()
         for named, (start, end) in zip(groups, itertools.pairwise([0, *ends]), strict=True):

@@ -34,6 +34,7 @@ CALLS = Source(
     LedgerEntry.__table__,
     {
         "time": as_number(_ledger.created_at),
+        "owner": func.coalesce(_ledger.owner_id, 0),
         "turn": _ledger.turn_id,
         "context": _or_least(_ledger.context_id),
         "cost": _or_least(_ledger.cost_nano),
@@ -42,7 +43,7 @@ CALLS = Source(
         **{kind: _ledger[f"{kind}_tokens"] for kind in TOKEN_KINDS},
     },
     [
-        *_ledger["owner_id", "agent", "provider", "model", "tool", "purpose", "status"],
+        *_ledger["agent", "provider", "model", "tool", "purpose", "status"],
         *_ledger["cost_source", "input_rate", "cached_rate", "cache_write_rate"],
         _ledger.cost_nano.is_(None).label("unpriced"),
     ],
@@ -51,6 +52,7 @@ RUNS = Source(
     AgentRun.__table__,
     {
         "time": as_number(_runs.created_at),
+        "owner": func.coalesce(_runs.owner_id, 0),
         "turn": func.coalesce(_runs.turn_id, _runs.id),
         # A custom context's messages are in a table of their own.
         "question": _or_least(case((_runs.context_id.is_not(None), _runs.question_id))),
@@ -60,7 +62,7 @@ RUNS = Source(
         "first_token": _or_least(_runs.first_token_ms),
     },
     [
-        *_runs["owner_id", "agent", "model", "purpose", "status", "error_kind", "rating"],
+        *_runs["agent", "model", "purpose", "status", "error_kind", "rating"],
         _runs.turn_id.is_(None).label("outermost"),
         _runs.finished_at.is_not(None).label("finished"),
     ],

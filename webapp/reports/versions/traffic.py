@@ -47,7 +47,7 @@ def _columns(scope: Scope, query: Any) -> dict[str, Any]:
 def traffic_of(scope: Scope, digest: str) -> Traffic:
     theirs = select(runs.id).where(runs.agent == scope.filters.agent, IS_REAL)
     (ids,) = scope.reader.numbers(theirs.where(runs.version_digest == digest))
-    every = scope.turns().of_kinds(lambda kind: kind.finished).among("id", ids)
+    every = scope.turns().having("finished", True).among("id", ids)
     latest = every.first("time", MAX_TURNS, descending=True)["id"].tolist()
     wanted = (cast(column, BigInteger).label(name) for name, column in _COLUMNS.items())
     turn = _columns(scope, select(*wanted).where(one_of(runs.id, latest)))

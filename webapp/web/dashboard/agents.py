@@ -80,7 +80,7 @@ def agent(slug: str) -> str:
     here = Here("all", default_range="30d", agent=slug)
     found = runtime().registry.find(slug, me())
     with looking_at(here.filters) as scope:
-        timeline, costs = scope.timeline(), spending.breakdown(scope)
+        timeline, costs = scope.timeline(), spending.totals_by(scope, "model")
         spent = spending.over_time(scope, timeline, "model")
         turns, each = activity.turns_over_time(scope, timeline)
         versions = history(scope, timeline, whole="all" in here.query)
@@ -94,11 +94,11 @@ def agent(slug: str) -> str:
         model=found and own_model(found),
         schemas=schemas,
         problem=problem,
-        spent=costs.total,
+        spent=spending.Totals.of(costs.values()),
         turns=turns,
         versions=versions,
         charts=[
-            charts.spend_chart(here, timeline, spent, "model", list(costs.by["model"])),
+            charts.spend_chart(here, timeline, spent, "model", list(costs)),
             charts.latency_chart(here, timeline, each, whole=True),
         ],
     )

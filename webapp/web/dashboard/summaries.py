@@ -99,7 +99,7 @@ def costs_csv() -> Response:
     here = Here("by")
     with looking_at(here.filters) as scope:
         if "by" in here.query:
-            parts = spending.breakdown(scope).by[by := _dimension(here)]
+            parts = spending.totals_by(scope, by := _dimension(here))
             rows = [[k, *_figures(t), *(getattr(t, n) for n in _TOKENS)] for k, t in parts.items()]
             return export(f"costs by {by}", [by, *_SPEND, *_TOKENS], rows)
         timeline = scope.timeline()
