@@ -62,6 +62,18 @@ def test_regenerating_can_use_another_model_and_asks_the_question_once(app, clie
     assert shown(chat) == [("say A", "A")] and len(read_page(chat).turns[0].versions) == 2
 
 
+def test_the_meter_shows_the_context_of_the_branch_in_view_and_the_cost_of_all(app, client):
+    app.extensions["runtime"].settings.models = "openai/gpt-4.1"
+    chat = client.start_chat("say A")
+    press(client, chat, 0, "regenerate", model="openai/gpt-4.1")
+    second = client.get(f"/chats/{chat}/meter").text
+    step(client, chat, 0, 0)
+    first = client.get(f"/chats/{chat}/meter").text
+
+    assert "model's 128,000 tokens" in first and re.search("model's 1,0[0-9,]+ tokens", second)
+    assert ">$0.00195<" in first and ">$0.00195<" in second
+
+
 def test_a_fork_copies_the_branch_and_none_of_its_cost(client, mock_server):
     chat = client.start_chat('call find_order {"number": "A1"}\nsay A')
     client.send(chat, "say B")

@@ -4,11 +4,14 @@ import json
 import zipfile
 from decimal import Decimal
 
+import pytest
+
 from tests.support.chats import add_messages, make_chat
 from tests.support.exports import bring_in, exported, newest_chat, outline, talk
+from tests.support.ledger import words
 from tests.support.web import settled
 from webapp.files.reading import read_files
-from webapp.storage import AgentContext, AgentMemory, AgentMessage, LedgerEntry
+from webapp.storage import AgentContext, AgentMemory, AgentMessage, ChatShare, LedgerEntry
 from webapp.storage.attachments import Attachment, attach
 
 ORDER = 'call find_order {"number": "A1"}\nthink Let me see.\nsay It shipped.'
@@ -150,3 +153,25 @@ def test_an_imported_file_reaches_the_model_and_a_lone_chat_says_it_lacks_it(
     assert "Stock is 7." in json.dumps(mock_server.requests[-1])
     report = bring_in(client_for(admin), exported(client, chat_id))
     assert "Attached files: only the archive of all your data holds them." in report["skipped"]
+
+
+@pytest.mark.parametrize("script", ["fail 400", "say Half\ncut"])
+def test_a_failed_turn_keeps_its_error_in_exports_and_an_import_but_not_in_a_share(
+    client, client_for, bob, mock_server, script
+):
+    error = settled(chat_id := client.start_chat(script)).error
+    bring_in(other := client_for(bob), exported(client, chat_id))
+    copy_id = newest_chat().id
+    other.submit(f"/chats/{copy_id}/shares", shows_work="1")
+
+    for person, chat in ((client, f"/chats/{chat_id}"), (other, f"/chats/{copy_id}")):
+        assert person.get(f"{chat}/export.md").text.endswith(f"**This turn failed:** {error}\n")
+        assert rows_of(person.get(f"{chat}/export.csv").data)[-1]["error"] == error
+        assert words(person.get(chat), "//*[contains(@class, 'failure')]/span") == error
+    shared = client_for(None).get(f"/shared/{ChatShare.select().last().token}")
+    assert words(shared, "//*[@class='answer']") in ("Reply No reply", "Reply Half")
+
+    mock_server.recover()
+    other.submit(f"/chats/{copy_id}/messages/{newest_chat().leaf_id}/retry")
+    assert settled(copy_id).status == "complete"
+    assert "failed" not in other.get(f"/chats/{copy_id}/export.md").text

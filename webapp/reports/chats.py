@@ -6,8 +6,9 @@ from sqlalchemy import Text, case, cast, func, select, tuple_
 
 from webapp.providers.text import dump_json
 from webapp.reports.transcript import AnyRow
-from webapp.storage import AgentContext, AgentRun, LedgerEntry
+from webapp.storage import AgentContext, AgentGeneration, AgentMessage, AgentRun, LedgerEntry
 from webapp.storage.database import database
+from webapp.storage.messages import branch
 
 PAGE_CHATS = 40
 _chats = AgentContext.__table__.c
@@ -53,24 +54,29 @@ def list_chats(
 @dataclass(slots=True)
 class ChatUsage:
     spent: AnyRow  # `cost_nano`, `generation_count`, `unpriced_count` and `estimated_count`.
-    latest: AnyRow | None  # The last reply's `provider`, `model` and `tokens`.
+    latest: AnyRow | None  # The `provider`, `model` and `tokens` of the active branch's last reply.
 
 
-def chat_usage(chat_id: int) -> ChatUsage:
-    entry = LedgerEntry
-    spent = select(
-        func.coalesce(func.sum(entry.cost_nano), 0).label("cost_nano"),
-        func.count().label("generation_count"),
-        func.count(case((entry.cost_source == "unknown", 1))).label("unpriced_count"),
-        func.count(case((entry.cost_source == "estimated", 1))).label("estimated_count"),
-    ).where(entry.context_id == chat_id)
-    tokens = (entry.input_tokens + entry.output_tokens).label("tokens")
-    latest = (
-        select(entry.provider, entry.model, tokens)
-        .filter_by(context_id=chat_id, purpose="reply", tool=None)
-        .where(entry.input_tokens > 0)
-        .order_by(entry.id.desc())
-        .limit(1)
-    )
+_SPENT = select(
+    func.coalesce(func.sum(LedgerEntry.cost_nano), 0).label("cost_nano"),
+    func.count().label("generation_count"),
+    func.count(case((LedgerEntry.cost_source == "unknown", 1))).label("unpriced_count"),
+    func.count(case((LedgerEntry.cost_source == "estimated", 1))).label("estimated_count"),
+)
+_LATEST = (
+    select(LedgerEntry.provider, LedgerEntry.model)
+    .add_columns((LedgerEntry.input_tokens + LedgerEntry.output_tokens).label("tokens"))
+    .join_from(AgentMessage, AgentGeneration, AgentGeneration.id == AgentMessage.generation_id)
+    .join(LedgerEntry, LedgerEntry.id == AgentGeneration.ledger_id)
+    .where(AgentMessage.id.in_(select(branch(AgentMessage.__table__).c.id)))
+    .where(LedgerEntry.input_tokens > 0)
+    .order_by(AgentMessage.id.desc())
+    .limit(1)
+)
+
+
+def chat_usage(chat: AgentContext) -> ChatUsage:
     with database().read() as connection:
-        return ChatUsage(connection.execute(spent).one(), connection.execute(latest).first())
+        spent = connection.execute(_SPENT.where(LedgerEntry.context_id == chat.id)).one()
+        latest = connection.execute(_LATEST, {"leaf": chat.leaf_id, "root": 0}).first()
+    return ChatUsage(spent, latest)

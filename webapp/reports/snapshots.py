@@ -36,11 +36,13 @@ def shared_turns(share: ChatShare, page: int) -> list[TurnView]:
 
 def _for_visitors(turn: TurnView, shows_work: bool) -> TurnView:
     question = turn.question and _changed(turn.question, content=turn.asked, files=None)
-    replies = [reply for reply in turn.replies if reply.role in ("assistant", "tool")]
-    if not shows_work:
-        replies = [_changed(r, reasoning_content=None) for r in replies if r.role == "assistant"]
+    roles = ("assistant", "tool") if shows_work else ("assistant",)
+    hidden = {} if shows_work else {"reasoning_content": None}
+    replies = [_changed(reply, **hidden) for reply in turn.replies if reply.role in roles]
     return TurnView(turn.chat_id, None, question, replies, turn.end_id)
 
 
 def _changed(row: AnyRow, **columns: object) -> AnyRow:
+    """Without the error of a failed turn, which may name a budget or an account."""
+    columns["details"] = (row.details or {}) | {"error": None}
     return cast("AnyRow", SimpleNamespace(**row._asdict() | columns))

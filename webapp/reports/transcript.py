@@ -71,6 +71,14 @@ class TurnView:
         return (holder and holder.files) or ()
 
     @property
+    def error(self) -> str | None:
+        """An imported turn has no run, and its last message says why it failed."""
+        if self.run:
+            return str(self.run.error) if self.status in ("failed", "interrupted") else None
+        last = self.replies[-1] if self.replies else self.question
+        return (last.details or {}).get("error") if last else None
+
+    @property
     def text(self) -> str:
         return "\n\n".join(m.content for m in self.replies if m.role == "assistant" and m.content)
 

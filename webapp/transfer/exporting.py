@@ -23,7 +23,7 @@ TOKEN_COLUMNS = (
 _CALL_FACTS = ("trace_id", "agent", "provider", "model", "purpose", "tool", "status", "duration_ms")
 CALL_COLUMNS = ("created_at", *_CALL_FACTS, *TOKEN_COLUMNS, "cost_usd", "cost_source")
 _OPTIONAL = ("tool_calls", "tool_call_id", "tool_name", "tool_arguments", "duration_ms")
-_SHOWN_DETAILS = ("description", "cached", "progress", "raw_arguments")
+_SHOWN_DETAILS = ("description", "cached", "progress", "raw_arguments", "error")
 
 _chats, _messages, _runs = AgentContext.__table__, AgentMessage.__table__, AgentRun.__table__
 _generations, _ledger = AgentGeneration.__table__, LedgerEntry.__table__
@@ -68,7 +68,9 @@ def chat_document(connection: Connection, chat_id: int) -> Json | None:
         return None
     messages = connection.execute(_MESSAGES, wanted).mappings().all()
     calls = connection.execute(_CALLS, wanted).mappings().all()
+    runs = connection.execute(_TURNS, wanted).mappings().all()
     numbers = {message["id"]: message["seq"] for message in messages}
+    errors = {run["leaf_id"]: run["error"] for run in runs}
     return {
         "format": FORMAT,
         "version": VERSION,
@@ -79,14 +81,15 @@ def chat_document(connection: Connection, chat_id: int) -> Json | None:
         "updated_at": chat["updated_at"].isoformat(),
         "leaf": numbers.get(chat["leaf_id"]),
         **_total(calls),
-        "messages": [_message(message, numbers) for message in messages],
-        "turns": [_turn(run, numbers) for run in connection.execute(_TURNS, wanted).mappings()],
+        "messages": [_message(message, numbers, errors) for message in messages],
+        "turns": [_turn(run, numbers) for run in runs],
         "calls": [{"turn": entry["turn_id"], **call(entry)} for entry in calls],
     }
 
 
-def _message(row: RowMapping, numbers: dict[int, int]) -> Json:
-    details = row["details"] or {}
+def _message(row: RowMapping, numbers: dict[int, int], errors: dict[int, str | None]) -> Json:
+    """An import makes no runs, so the message at which a turn failed carries its error."""
+    details = {"error": errors.get(row["id"])} | (row["details"] or {})
     optional = {name: row[name] for name in _OPTIONAL} | {
         "model": row["model"] or details.get("model"),
         "reasoning": row["reasoning_content"] or None,

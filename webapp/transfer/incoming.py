@@ -71,6 +71,7 @@ class Details(Shape):
     cached: bool | None = None
     progress: list[ProgressLine] | None = None
     raw_arguments: Text | None = None
+    error: Text | None = None
 
 
 class File(Shape):

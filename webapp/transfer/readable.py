@@ -14,7 +14,7 @@ from webapp.transfer.exporting import TOKEN_COLUMNS, active_branch
 CSV_COLUMNS = (
     *("title", "message", "parent", "on_active_branch", "created_at", "role", "status", "content"),
     *("reasoning", "tool_name", "tool_arguments", "files", "model", *TOKEN_COLUMNS),
-    *("cost_usd", "cost_source", "rating", "comment", "trace_id"),
+    *("cost_usd", "cost_source", "rating", "comment", "trace_id", "error"),
 )
 _FENCE = re.compile(r"^ {0,3}(`{3,}(?!.*`)|~{3,})(.*)$", re.MULTILINE)
 _SOURCES = ("unknown", "estimated", "computed", "reported")  # The least certain first.
@@ -22,16 +22,38 @@ _SOURCES = ("unknown", "estimated", "computed", "reported")  # The least certain
 
 def as_markdown(document: Json) -> str:
     """The active branch."""
-    title = re.sub(r"([\\`*_\[\]<>#&$])", r"\\\1", document["title"]) or "Untitled"
     asked = {turn["question"]: turn["asked"] for turn in document["turns"]}
-    parts, speaker = [f"# {title}"], None
-    for message in active_branch(document):
-        is_question = message["role"] == "user"
-        if is_question or speaker != "Assistant":
-            speaker = "You" if is_question else "Assistant"
-            parts.append(f"## {speaker}")
-        parts += _blocks(message, asked.get(message["id"]) or message["content"])
+    parts = [f"# {_literal(document['title']) or 'Untitled'}"]
+    for question, replies in _exchanges(active_branch(document)):
+        if question:
+            parts += [
+                "## You",
+                *_blocks(question, asked.get(question["id"]) or question["content"]),
+            ]
+        answer = [block for reply in replies for block in _blocks(reply, reply["content"])]
+        if error := _error(replies[-1] if replies else question):
+            answer.append(f"**This turn failed:** {_literal(error)}")
+        parts += ["## Assistant", *answer] if answer else []
     return "\n\n".join(parts) + "\n"
+
+
+def _exchanges(messages: Sequence[Json]) -> list[tuple[Json, list[Json]]]:
+    """Each question and what followed it. A chat that begins with a reply has an empty one."""
+    found: list[tuple[Json, list[Json]]] = [({}, [])]
+    for message in messages:
+        if message["role"] == "user":
+            found.append((message, []))
+        else:
+            found[-1][1].append(message)
+    return found
+
+
+def _error(message: Json) -> str:
+    return str(message.get("details", {}).get("error", ""))
+
+
+def _literal(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>#&$])", r"\\\1", " ".join(text.split()))
 
 
 def _blocks(message: Json, text: str) -> Iterator[str]:
@@ -88,6 +110,7 @@ def as_rows(document: Json) -> Iterator[list[object]]:
             | _figures(calls[number])
             | {
                 "message": number,
+                "error": _error(message),
                 "on_active_branch": int(number in active),
                 "tool_arguments": None if arguments is None else dump_json(arguments).decode(),
                 "files": "\n".join(file["name"] for file in message.get("files", ())),

@@ -83,7 +83,7 @@ def show(chat_id: int) -> str:
 def meter(chat_id: int) -> str:
     """With whatever else in the top bar and its menu may have changed."""
     chat = own_chat_or_404(chat_id)
-    usage = chat_usage(chat.id)
+    usage = chat_usage(chat)
     window = usage.latest and context_window(f"{usage.latest.provider}/{usage.latest.model}")
     return render_template("chats/_meter.html", chat=chat, usage=usage, window=window)
 

@@ -173,6 +173,22 @@ def test_each_branch_of_a_context_can_be_read_without_changing_the_chat(client):
     assert words(client.get(f"/chats/{chat_id}"), "//*[@class='prose']") == "two"
 
 
+def test_open_chat_leads_to_the_turn_in_view_on_its_own_branch(client):
+    first = settled(chat_id := client.start_chat("say one"))
+    client.submit(f"/chats/{chat_id}/messages/{first.leaf_id}/edit", message="say two")
+    second = settled(chat_id)
+
+    def followed(path):
+        [link] = document(client.get(path)).xpath("//a[.='Open chat']/@href")
+        address, _, anchor = link.partition("#")
+        return words(client.get(address), "//*[@class='prose']"), anchor
+
+    assert followed(f"/traces/{first.trace_id}") == ("one", f"turn-{first.id}")
+    assert followed(f"/traces/{second.trace_id}") == ("two", f"turn-{second.id}")
+    assert followed(f"/contexts/{chat_id}?branch={first.leaf_id}") == ("one", "")
+    assert followed(f"/contexts/{chat_id}") == ("two", "")
+
+
 def test_a_regenerated_turn_is_found_by_its_question(client):
     chat_id = client.start_chat("about lamps")
     client.submit(f"/chats/{chat_id}/messages/{settled(chat_id).leaf_id}/regenerate")
