@@ -20,6 +20,7 @@ _SQLITE = f"""CREATE TRIGGER packed_{{table}}_{{event}} AFTER {{event}} ON {{tab
 _NOTE = f"""CREATE FUNCTION packed_note() RETURNS trigger LANGUAGE plpgsql AS $$
     DECLARE changed text COLLATE "C" := TG_TABLE_NAME;
     BEGIN
+        PERFORM pg_advisory_xact_lock_shared(1735156083, -1);
         IF TG_OP = 'TRUNCATE' THEN
             DELETE FROM packed_blocks WHERE source = changed;
             DELETE FROM packed_changes WHERE source = changed;

@@ -190,6 +190,18 @@ def test_emptying_a_table_on_postgresql_empties_its_blocks(database, admin):
     assert costs(admin) == {}
 
 
+def test_another_programs_open_change_on_postgresql_is_not_missed(database, admin):
+    if database.is_sqlite:
+        pytest.skip("SQLite has one writer.")
+    add_turn(admin, cost=1)
+
+    with database.engine.begin() as other:
+        other.execute(LedgerEntry.__table__.update(), {"cost_nano": 2})
+        list(pack(1))
+
+    assert costs(admin) == {"root": 2}
+
+
 def test_a_server_packs_a_block_when_one_is_full(monkeypatch, request, database, admin):
     row = LedgerEntry.find(add_turn(admin, cost=1)[1])
     copy = {name: getattr(row, name) for name in row.__table__.c.keys()[1:]}

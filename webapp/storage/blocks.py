@@ -4,7 +4,7 @@ A block has the rows of its `source` table that follow the block before it, thro
 A trigger notes each block in which a row changes, and reports then read those rows themselves.
 """
 
-from sqlalchemy import BigInteger, Column, Index, LargeBinary, Table
+from sqlalchemy import BigInteger, Column, Connection, Index, LargeBinary, Table, text
 
 from webapp.storage.base import Base
 from webapp.storage.columns import CleanText
@@ -31,3 +31,12 @@ CHANGES = Table(
     Index(None, "source", "last_id"),
     info=_OURS,
 )
+
+
+def no_change_is_open(connection: Connection) -> bool:
+    """On PostgreSQL. If true, it stays so until this transaction ends.
+
+    Another program's open change could not note a block that is packed meanwhile, so the trigger
+    shares this lock. A lock on the table would do too, but would wait for a vacuum or cancel it.
+    """
+    return bool(connection.scalar(text("SELECT pg_try_advisory_xact_lock(1735156083, -1)")))

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, func, select
 
 from webapp.reports.packed.ranges import BLOCK_ROWS, Range, end_of_block
 from webapp.reports.packed.sources import SOURCES, Source
-from webapp.storage.blocks import BLOCKS, CHANGES
+from webapp.storage.blocks import BLOCKS, CHANGES, no_change_is_open
 from webapp.storage.columns import MAX_ID
 from webapp.storage.database import database
 
@@ -34,8 +34,8 @@ def _due(connection: Connection, source: Source, size: int) -> Range | None:
 def _pack_next(source: Source, size: int, connection: Connection) -> bool:
     from webapp.reports.packed.columns import read_block
 
-    if not database().is_sqlite:  # Another program's open change would note no block of ours.
-        connection.exec_driver_sql(f"LOCK TABLE {source.table.name} IN SHARE MODE")
+    if not (database().is_sqlite or no_change_is_open(connection)):
+        return False
     if (ids := _due(connection, source, size)) is None:
         return False
     block = read_block(connection, source, ids)
