@@ -28,6 +28,7 @@ def verdict(check, text="", **outcome):
         ({"schema": TOTAL}, '{"total": NaN}', False),
         ({"schema": TOTAL}, "The total is 1.", False),
         ({"schema": {"pattern": "(a+)+$"}}, f'"{"a" * 1000}!"', False),
+        ({"schema": {"pattern": r"^[\u00e0-\u00ff]\\u0041$"}}, r'"é\\u0041"', True),
         ({"schema": {"$ref": "#"}}, "1", None),
         ({"schema": {"$ref": "#/$defs/none"}}, "1", None),
     ],
@@ -38,7 +39,7 @@ def test_checks_on_the_reply(check, text, passed):
 
 
 def test_references_that_multiply_are_given_up_on(monkeypatch):
-    monkeypatch.setattr("webapp.evals.patterns.MAX_SCHEMA_STEPS", 1000)
+    monkeypatch.setattr("webapp.agentlib.patterns.MAX_SCHEMA_STEPS", 1000)
     levels = {f"n{n}": {"allOf": [{"$ref": f"#/$defs/n{n + 1}"}] * 2} for n in range(40)}
     found = verdict({"schema": {"$ref": "#/$defs/n0", "$defs": {**levels, "n40": {}}}}, "1")
     assert found.passed is None and "too many steps" in found.reason

@@ -10,8 +10,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, field_serializer, model_validator
 
+from webapp.agentlib.patterns import checked_schema, compiled, misfit
 from webapp.evals.outcomes import Outcome
-from webapp.evals.patterns import checked_schema, compiled, misfit
 from webapp.evals.recordings import Part, Text, same, with_defaults
 from webapp.providers.exchange import Json
 from webapp.providers.text import is_shallow

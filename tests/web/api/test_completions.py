@@ -197,7 +197,7 @@ def test_only_a_reply_that_fits_the_schema_is_streamed(openai, provider):
     ids=["no object", "a pattern that backtracks", "references that multiply"],
 )
 def test_a_reply_that_never_fits_is_an_error(api, provider, monkeypatch, wanted, text):
-    monkeypatch.setattr("webapp.web.api.output._MAX_REFERENCES_FOLLOWED", 200)
+    monkeypatch.setattr("webapp.agentlib.patterns.MAX_SCHEMA_STEPS", 200)
     provider.reply(text)
     provider.reply(text)
 
@@ -241,6 +241,7 @@ def one_part(part):
             "messages[0].content[0].image_url.url",
         ),
         (one_part({"type": "file", "file": {"file_data": "é"}}), "messages[0].content[0].file"),
+        ({"response_format": schema({"pattern": "(?=a)"})}, "response_format.json_schema.schema"),
         ({"response_format": schema({"type": "strnig"})}, "response_format.json_schema.schema"),
         (
             {"response_format": schema({"$ref": "https://schemas.test/a"})},

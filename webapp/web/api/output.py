@@ -1,22 +1,18 @@
 """Holds a reply to the JSON Schema that a client sent, at a cost that the client cannot inflate."""
 
-import functools
-import itertools
-from collections.abc import Iterator
 from typing import Any
 
 from pydantic import BaseModel, RootModel, model_validator
-from pydantic_core import SchemaError, SchemaValidator, core_schema
 
 from webapp.agentlib.manifest.errors import Fault
 from webapp.agentlib.manifest.schemas import check_schema
+from webapp.agentlib.patterns import compiled, misfit
 from webapp.providers.exchange import Json
 from webapp.providers.text import dump_json
 from webapp.web.api.errors import ApiError, unsupported
 from webapp.web.api.parameters import ResponseFormat
 
 MAX_SCHEMA_BYTES = 200_000
-_MAX_REFERENCES_FOLLOWED = 50_000
 _PARAM = "response_format.json_schema.schema"
 
 
@@ -29,7 +25,8 @@ def output_model(wanted: ResponseFormat | None) -> type[BaseModel] | None:
         @model_validator(mode="before")
         @classmethod
         def _fits(cls, value: object) -> object:
-            _check(value, schema)
+            if problem := misfit(schema, value):
+                raise ValueError(problem)
             return value
 
         @classmethod
@@ -60,12 +57,6 @@ def _schema(wanted: ResponseFormat) -> Json:
     return schema
 
 
-@functools.lru_cache(maxsize=256)
-def _matcher(pattern: str) -> SchemaValidator:
-    """Rust's engine takes linear time. Python's can be made to stall the whole server."""
-    return SchemaValidator(core_schema.str_schema(pattern=pattern, regex_engine="rust-regex"))
-
-
 def _check_patterns(schema: object) -> None:
     from referencing.jsonschema import DRAFT202012
 
@@ -74,29 +65,8 @@ def _check_patterns(schema: object) -> None:
     if "patternProperties" in schema:
         raise unsupported(_PARAM, "it has patternProperties, so use additionalProperties")
     try:
-        _matcher(schema.get("pattern", ""))
-    except (SchemaError, ValueError):
-        raise unsupported(_PARAM, "a pattern in it looks around or refers back") from None
+        compiled(schema.get("pattern", ""))
+    except ValueError as error:
+        raise ApiError(f"{_PARAM}: {error}", code="unsupported_parameter", param=_PARAM) from None
     for inner in DRAFT202012.subresources_of(schema):
         _check_patterns(inner)
-
-
-def _check(value: object, schema: Json) -> None:
-    from jsonschema import Draft202012Validator, ValidationError, validators
-    from referencing import Registry
-
-    followed = itertools.count()
-
-    def pattern(_: object, expected: str, found: object, __: object) -> Iterator[Exception]:
-        if isinstance(found, str) and not _matcher(expected).isinstance_python(found):
-            yield ValidationError(f"{found!r} does not match {expected!r}")
-
-    def reference(*arguments: Any) -> Any:
-        if next(followed) > _MAX_REFERENCES_FOLLOWED:
-            raise ValueError("checking it takes too many steps")
-        return Draft202012Validator.VALIDATORS["$ref"](*arguments)
-
-    extend: Any = validators.extend
-    checker = extend(Draft202012Validator, {"pattern": pattern, "$ref": reference})
-    if error := next(checker(schema, registry=Registry()).iter_errors(value), None):
-        raise ValueError(f"at {error.json_path}, {error.message[:300]}")

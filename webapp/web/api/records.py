@@ -56,7 +56,7 @@ def _number(query: Mapping[str, str], name: str, most: int = MAX_ID) -> int | No
 
 
 def _json(shape: type[shapes.Shape], found: Any) -> Response:
-    return Response(shapes.shaped(shape, found), mimetype="application/json")
+    return Response(shape.model_validate(found).model_dump_json(), mimetype="application/json")
 
 
 def _missing(what: str) -> NotFound:

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from decimal import Decimal
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, computed_field
 
@@ -207,7 +207,3 @@ class Costs(Shape):
     by: dict[str, dict[str, Totals]] = Field(description="By model, agent, user and tool.")
     unit: str = Field(description="What each bar of over_time spans: an hour, a day and so on.")
     over_time: list[Bar]
-
-
-def shaped(shape: type[Shape], found: Any) -> bytes:
-    return shape.model_validate(found).model_dump_json().encode()

@@ -18,6 +18,12 @@ _UNBOUNDED = (
     *("$schema", "$id", "$dynamicRef"),
 )
 _OWN_DEFINITION = re.compile(r"#(/(\$defs|definitions)/[^/%]+)?")
+_ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|.)")
+
+
+def _as_re2(escape: re.Match[str]) -> str:
+    """JSON Schema's patterns are JavaScript's, which name a character in another way."""
+    return f"\\x{{{escape[1]}}}" if escape[1] else escape[0]
 
 
 def compiled(pattern: str) -> Any:
@@ -29,7 +35,7 @@ def compiled(pattern: str) -> Any:
     options = re2.Options()
     options.log_errors, options.never_capture = False, True
     try:
-        return re2.compile(pattern, options)
+        return re2.compile(_ESCAPE.sub(_as_re2, pattern), options)
     except re2.error as error:
         cause = error.args[0].decode(errors="replace")[:200]
         raise ValueError(
