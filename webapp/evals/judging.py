@@ -7,10 +7,10 @@ from pydantic import BaseModel
 
 from webapp.agentlib import ApplicationAgent, Prompt, StopSignal, TurnFinished, action
 from webapp.agentlib.errors import explain
-from webapp.agentlib.recovery import end_run
 from webapp.agentlib.requests import clip_text
 from webapp.evals.checks import Verdict
 from webapp.evals.outcomes import Outcome
+from webapp.evals.playback import fail_unstarted
 from webapp.evals.recordings import Recording
 from webapp.storage import AgentRun
 
@@ -69,9 +69,8 @@ def judge(text: str, model: str, replay: AgentRun, stop: StopSignal) -> Verdict:
     try:
         events = list(JudgeAgent().grade(text, model).stream(run=run, stop=stop))
     except Exception as error:
-        kind, message = explain(error)
-        end_run(run.id, "pending", "failed", error=message, error_kind=kind)
-        return Verdict(None, f"The judge gave no verdict. {message}")
+        fail_unstarted(run, error)
+        return Verdict(None, f"The judge gave no verdict. {explain(error)[1]}")
     reply = next(event.reply for event in events if isinstance(event, TurnFinished))
     if reply.status != "complete":
         return Verdict(None, "The judge was stopped.")

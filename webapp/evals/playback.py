@@ -99,7 +99,12 @@ def play(
             pass
     except RunUnavailableError:
         return  # Another worker has it, or it has been stopped or deleted.
-    except Exception as error:  # A turn that had started has stored its own failure.
-        kind, message = explain(error)
-        if end_run(run.id, "pending", "failed", error=message, error_kind=kind):
-            log.exception("Replay %s could not start", run.id)
+    except Exception as error:
+        fail_unstarted(run, error)
+
+
+def fail_unstarted(run: AgentRun, error: Exception) -> None:
+    """A run that had started has stored its own failure, and is left alone."""
+    kind, message = explain(error)
+    if end_run(run.id, "pending", "failed", error=message, error_kind=kind):
+        log.error("Run %s could not start", run.id, exc_info=error)

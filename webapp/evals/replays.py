@@ -2,12 +2,10 @@
 
 from sqlalchemy import Connection, func, select
 
-from webapp.agentlib.errors import explain
-from webapp.agentlib.recovery import end_run
 from webapp.evals.candidates import Candidate
 from webapp.evals.errors import EvalError
 from webapp.evals.originals import may_read, read_original
-from webapp.evals.playback import pending_replay, play
+from webapp.evals.playback import fail_unstarted, pending_replay, play
 from webapp.storage import AgentRun, Replay, User
 from webapp.storage.database import database
 from webapp.storage.statements import insert_row
@@ -47,10 +45,9 @@ def work_on_replay(run_id: int) -> None:
     try:
         recording = read_original(turn, run.owner_id).recording
     except Exception as error:
-        kind, message = explain(error)
-        end_run(run.id, "pending", "failed", error=message, error_kind=kind)
-        raise
-    play(run, Candidate.load(replay.candidate), recording)
+        fail_unstarted(run, error)
+    else:
+        play(run, Candidate.load(replay.candidate), recording)
 
 
 def waiting_replays() -> list[int]:

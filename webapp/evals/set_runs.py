@@ -4,22 +4,18 @@ import logging
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
-from dataclasses import asdict, replace
+from dataclasses import replace
 from datetime import timedelta
 
 from sqlalchemy import Connection, func, or_, select
 
 from webapp.agentlib import StopSignal
-from webapp.agentlib.file_tools import file_tool_schemas
 from webapp.agentlib.recovery import end_run
 from webapp.evals.candidates import Candidate
-from webapp.evals.checks import Verdict
 from webapp.evals.errors import EvalError
-from webapp.evals.judging import judge, material
-from webapp.evals.outcomes import Outcome, outcome_of
+from webapp.evals.grading import grade
 from webapp.evals.playback import pending_replay, play
 from webapp.evals.sets import Case
-from webapp.providers.exchange import Json
 from webapp.storage import AgentRun, EvalCase, EvalResult, EvalRun, EvalSet
 from webapp.storage.columns import now
 from webapp.storage.database import database
@@ -32,8 +28,6 @@ CASES_AT_ONCE = 4
 OPEN = ("pending", "running")
 SPENT = ("cost_nano", "generation_count", "unpriced_count", "estimated_count")
 _LOOK_SECONDS = 0.25
-# The candidate's own doing, which fails a case. Any other error leaves the case undecided.
-_ITS_FAULT = ("max_steps", "max_cost", "empty", "output", "refusal")
 # Every later case would end in the same way.
 _HOPELESS = ("budget", "unpriced", "key", "quota", "setup")
 _runs, _results = EvalRun.__table__, EvalResult.__table__
@@ -198,39 +192,10 @@ class _Trial:
             play(turn, candidate, case, stop)
             if (turn := AgentRun.find(turn.id)) is None:
                 return
-            columns = self._grade(case, turn, stop)
+            columns = grade(case, candidate, turn, self.run.judge_model, stop)
         family = or_(AgentRun.id == turn.id, AgentRun.source_id == turn.id)
         paid = AgentRun.select().where(family).all()
         columns |= {name: sum(getattr(run, name) for run in paid) for name in SPENT}
         if fatal := next((run for run in paid if run.error_kind in _HOPELESS), None):
             self.hopeless = fatal.error
         database().write(lambda c: update_row(c, EvalResult, result_id, columns))
-
-    def _grade(self, case: Case, turn: AgentRun, stop: StopSignal) -> Json:
-        outcome = outcome_of(turn)
-        columns: Json = {"outcome": outcome.stored(), "divergences": outcome.divergences}
-        if outcome.status == "failed":
-            status = "failed" if outcome.error_kind in _ITS_FAULT else "error"
-            return columns | {"status": status, "problem": outcome.error}
-        verdicts = self._verdicts(case, outcome, turn, stop) if outcome.status == "complete" else []
-        if not verdicts or (stop.is_set() and any(v.passed is None for v in verdicts)):
-            return columns | {"status": "skipped"}
-        pairs = list(zip(case.checks, verdicts, strict=True))
-        columns["verdicts"] = [{"check": c.stored(), **asdict(v)} for c, v in pairs]
-        for passed, status in ((False, "failed"), (None, "error")):
-            if problems := [
-                f"{str(check)[:200]}: {v.reason}{' (model-labelled)' if v.judged_by else ''}"
-                for check, v in pairs
-                if v.passed is passed
-            ]:
-                return columns | {"status": status, "problem": "\n".join(problems)}
-        return columns | {"status": "passed"}
-
-    def _verdicts(
-        self, case: Case, outcome: Outcome, turn: AgentRun, stop: StopSignal
-    ) -> list[Verdict]:
-        def ask(rubric: str) -> Verdict:
-            return judge(material(rubric, case, outcome), self.run.judge_model, turn, stop)
-
-        tools = [*self.candidate.tools, *(file_tool_schemas() if case.long_files else ())]
-        return [check.verdict(outcome, tools, ask) for check in case.checks]

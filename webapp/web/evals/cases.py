@@ -1,6 +1,6 @@
 """Saving a turn as a case, writing one by hand, and editing its checks."""
 
-from flask import Blueprint, abort, render_template, request, url_for
+from flask import Blueprint, abort, render_template, request
 from flask.typing import ResponseReturnValue
 from pydantic import ValidationError
 
@@ -14,8 +14,8 @@ from webapp.providers.text import clean
 from webapp.storage import AgentRun, EvalCase, EvalSet
 from webapp.storage.contexts import title_from
 from webapp.web.access import me
-from webapp.web.evals.finding import readable_run_or_404, set_or_404, typed
-from webapp.web.extensions import go_to, id_in
+from webapp.web.evals.finding import readable_run_or_404, set_or_404, to_set, typed
+from webapp.web.extensions import id_in
 
 bp = Blueprint("dashboard_cases", __name__)
 Row = tuple[str, str]  # A check's kind, and its value as it is typed.
@@ -68,10 +68,6 @@ def _form(
     return page, 422 if problem else 200
 
 
-def _to_set(set_id: int) -> ResponseReturnValue:
-    return go_to(url_for("dashboard_sets.show", set_id=set_id))
-
-
 def _suggested(turn: AgentRun) -> list[Row]:
     if turn.rating == -1 and turn.comment:
         return [("rubric", f"The reply gives no cause for this complaint: {turn.comment}")]
@@ -89,9 +85,9 @@ def from_turn(turn_id: int) -> ResponseReturnValue:
                 raise EvalError("That set's owner may not read this turn. Pick one of your own.")
             case = _typed_case(original.recording)
             if target is None:
-                return _to_set(create_set(me().id, slug, typed("set_name"), [case], turn.id).id)
+                return to_set(create_set(me().id, slug, typed("set_name"), [case], turn.id).id)
             add_case(target.id, case, turn.id)
-            return _to_set(target.id)
+            return to_set(target.id)
         except EvalError as error:
             problem = error
     return _form(
@@ -112,7 +108,7 @@ def by_hand(set_id: int) -> ResponseReturnValue:
     if request.method == "POST" and "more" not in request.form:
         try:
             add_case(test_set.id, _typed_case(None))
-            return _to_set(test_set.id)
+            return to_set(test_set.id)
         except EvalError as error:
             problem = error
     return _form(None, [], problem, test_set=test_set, name="")
@@ -129,7 +125,7 @@ def edit(set_id: int, case_id: int) -> ResponseReturnValue:
     if request.method == "POST" and "more" not in request.form:
         try:
             change_case(row, _typed_case(case))
-            return _to_set(test_set.id)
+            return to_set(test_set.id)
         except EvalError as error:
             problem = error
     rows = [(check.kind, check.typed) for check in case.checks]
@@ -140,4 +136,4 @@ def edit(set_id: int, case_id: int) -> ResponseReturnValue:
 @bp.post("/sets/<int:set_id>/cases/<int:case_id>/delete")
 def delete(set_id: int, case_id: int) -> ResponseReturnValue:
     _case_or_404(set_or_404(set_id).id, case_id).delete()
-    return _to_set(set_id)
+    return to_set(set_id)

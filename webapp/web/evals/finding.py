@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from flask import Blueprint, abort, current_app, request
+from flask import Blueprint, abort, current_app, request, url_for
+from flask.typing import ResponseReturnValue
 
 from webapp.evals.errors import EvalError
 from webapp.evals.originals import may_read
@@ -13,6 +14,7 @@ from webapp.storage.cohorts import codename
 from webapp.web.access import me
 from webapp.web.audit import audit_read
 from webapp.web.dashboard.page import opening
+from webapp.web.extensions import go_to
 
 bp = Blueprint("evals", __name__)
 bp.add_app_template_global(cases_saved_from)
@@ -38,6 +40,10 @@ def set_or_404(set_id: int | None, *, reading: bool = False) -> EvalSet:
     if reading:
         audit_read(me(), "Read a test set", found.owner_id, f"test set {found.id}")
     return found
+
+
+def to_set(set_id: int) -> ResponseReturnValue:
+    return go_to(url_for("dashboard_sets.show", set_id=set_id))
 
 
 def typed(name: str) -> str:

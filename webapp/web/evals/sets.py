@@ -22,14 +22,10 @@ from webapp.storage.statements import update_row
 from webapp.web.access import me
 from webapp.web.downloads import download
 from webapp.web.evals.choices import Choices
-from webapp.web.evals.finding import set_or_404
+from webapp.web.evals.finding import set_or_404, to_set
 from webapp.web.extensions import go_to, is_htmx, runtime
 
 bp = Blueprint("dashboard_sets", __name__, url_prefix="/sets")
-
-
-def _to(set_id: int) -> ResponseReturnValue:
-    return go_to(url_for(".show", set_id=set_id))
 
 
 @bp.get("")
@@ -46,7 +42,9 @@ def index(problem: str | None = None) -> str:
 
 @bp.post("")
 def create() -> ResponseReturnValue:
-    return _to(create_set(me().id, request.form.get("agent", ""), request.form.get("name", "")).id)
+    return to_set(
+        create_set(me().id, request.form.get("agent", ""), request.form.get("name", "")).id
+    )
 
 
 @bp.post("/import")
@@ -59,7 +57,7 @@ def upload() -> ResponseReturnValue:
         created = create_set(me().id, read.agent, read.name or PurePath(name).stem, read.cases)
     except EvalError as error:
         return index(str(error)), 422
-    return _to(created.id)
+    return to_set(created.id)
 
 
 @bp.get("/<int:set_id>")
@@ -75,7 +73,7 @@ def rename(set_id: int) -> ResponseReturnValue:
     set_or_404(set_id)
     name = {"name": checked_name(request.form.get("name", ""))}
     database().write(lambda connection: update_row(connection, EvalSet, set_id, name))
-    return _to(set_id)
+    return to_set(set_id)
 
 
 @bp.post("/<int:set_id>/delete")
@@ -106,7 +104,7 @@ def run(set_id: int) -> ResponseReturnValue:
         likely = estimate(cases, candidate, judge)
         if request.method == "POST":
             start_run(test_set, candidate, me(), judge)
-            return _to(set_id)
+            return to_set(set_id)
     except EvalError as error:
         problem = str(error)
     page = render_template(
@@ -132,7 +130,7 @@ def _run_or_404(set_id: int, run_id: int) -> EvalRun:
 @bp.post("/<int:set_id>/runs/<int:run_id>/stop")
 def stop(set_id: int, run_id: int) -> ResponseReturnValue:
     request_stop(_run_or_404(set_or_404(set_id).id, run_id).id)
-    return _to(set_id)
+    return to_set(set_id)
 
 
 @bp.get("/<int:set_id>/results/<int:result_id>")
