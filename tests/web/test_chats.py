@@ -41,6 +41,18 @@ def test_a_link_to_one_of_the_latest_turns_opens_the_chat_as_usual(client, alice
         assert ("These are earlier messages" in page) == ("Later messages" in page) == looks_back
 
 
+def test_a_link_to_another_branch_says_so_and_offers_to_switch(client, alice):
+    chat = make_chat(alice, "first", "abandoned", "then", "old ending")
+    question, abandoned, _, ending = chat.messages
+    add_messages(chat, {"role": "assistant", "content": "retold", "parent_id": question.id})
+
+    page = client.get(f"/chats/{chat.id}?leaf={abandoned.id}").text
+    client.submit(re.search('formaction="([^"]+)">Switch to this branch', page)[1])
+
+    assert chat.reload().leaf_id == ending.id
+    assert "another branch" not in client.get(f"/chats/{chat.id}?leaf={abandoned.id}").text
+
+
 def test_later_turns_follow_the_branch_that_is_being_read(client, alice):
     chat = make_chat(alice, "first", "abandoned", "then", "old ending")
     question, abandoned, *_ = chat.messages

@@ -70,7 +70,7 @@ class Turn:
         self.ending: Event | None = None
         self.failure: Exception | None = None
         self.kept: MeteredCall | None = None
-        self.began = time.monotonic()
+        self.began = 0.0
         self.timed = bool(run and run.first_token_ms is not None)
 
     def stream(self) -> Generator[Event, None, None]:
@@ -146,6 +146,7 @@ class Turn:
 
     def _open(self) -> opening.Opening:
         plan, journal = self.plan, self.journal
+        self.began = time.monotonic()  # With `started_at`, or a first token could outlast its turn.
         if self.run and plan.resumes:
             return opening.open_resumed(plan, journal, self.run)
         columns = {
