@@ -15,12 +15,11 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Table, case, func, select
 
 from webapp.providers.exchange import Json
-from webapp.reports.dashboard.conditions import ledger, not_a_trial, runs, spans
+from webapp.reports.dashboard.conditions import IS_OUTERMOST, ledger, not_a_trial, runs, spans
 from webapp.reports.packed.sources import MICROSECONDS_TAKEN, TOKEN_KINDS
 from webapp.storage import AgentRun, LedgerEntry, Span
 from webapp.storage.admin_settings import edit_setting, read_settings
 from webapp.storage.database import database
-from webapp.storage.expressions import unindexed
 
 KEY = "metrics"
 MAX_LABEL_VALUES = 50  # For each of agent, model and tool. Later ones count as `OTHER`.
@@ -99,13 +98,12 @@ class _Source:
     add: Callable[[Counts, Any], None]
 
 
-_IS_OUTERMOST = unindexed(runs.turn_id).is_(None)
 _TURN_MS = MICROSECONDS_TAKEN // 1000
 _SOURCES = (
     _Source(
         AgentRun.__table__,
         runs.finished_at.is_(None),
-        [_IS_OUTERMOST, runs.purpose == "reply"],
+        [IS_OUTERMOST, runs.purpose == "reply"],
         [runs.agent, runs.status, _bucket(_TURN_MS)],
         [func.sum(_TURN_MS).label("ms")],
         _add_turns,
@@ -184,7 +182,7 @@ def read_counts() -> Counts:
 
 
 def unfinished_turns() -> Iterable[tuple[str, int]]:
-    found = select(runs.status, func.count()).where(runs.finished_at.is_(None), _IS_OUTERMOST)
+    found = select(runs.status, func.count()).where(runs.finished_at.is_(None), IS_OUTERMOST)
     with database().read() as connection:
         counted = dict(connection.execute(found.group_by(runs.status)).all())
     return [(status, counted.get(status, 0)) for status in ("pending", "running", "waiting")]

@@ -17,6 +17,8 @@ Conditions = list[Any]
 ledger, runs = LedgerEntry.__table__.c, AgentRun.__table__.c
 spans, contexts = Span.__table__.c, AgentContext.__table__.c
 _found = AgentRun.__table__.alias("found").c
+# With IS NULL, SQLite would take the wrong index and PostgreSQL would expect almost no rows.
+IS_OUTERMOST = func.coalesce(runs.turn_id, 0) < 1
 FAILURES = ("failed", "interrupted")
 # What a turn's status is called in the ledger, and in a span.
 _IN_LEDGER = {"running": "pending"}
@@ -115,7 +117,7 @@ def of_turns(filters: Filters) -> Conditions:
     if not filters.trace:  # A trace's page counts all its runs, and links to them.
         found.append(not_a_trial(runs.id))
     if filters.agent is None:
-        found.append(unindexed(runs.turn_id).is_(None))
+        found.append(IS_OUTERMOST)
     if filters.statuses:
         found.append(runs.status.in_(filters.statuses))
     if filters.tool:

@@ -14,7 +14,7 @@ from webapp.reports.dashboard.scope import Scope
 from webapp.reports.dashboard.spending import costliest
 from webapp.reports.search import matching_messages
 from webapp.storage import AgentContext, AgentMessage, AgentRun
-from webapp.storage.expressions import one_of
+from webapp.storage.expressions import one_of, unindexed
 
 _COMMON = 4000
 _SPARE = 2000  # Of the costliest contexts, since the filters may leave most of them out.
@@ -69,7 +69,7 @@ def _said(connection: Connection, text: str, messages: Ids | None) -> Select[Any
     found = matching_messages(text).subquery().c[0]
     if messages is None:
         return select(found)
-    ids = messages.subquery().c[0]
+    ids = unindexed(messages.subquery().c[0])
     first, last = connection.execute(select(func.min(ids), func.max(ids))).one()
     # Adding 0 keeps the planner from beginning the search anew for each id.
     return select(found).where(found.between(first or 0, last or 0), (found + 0).in_(messages))

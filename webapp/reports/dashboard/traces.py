@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import Connection, bindparam, func, or_, select
 
-from webapp.reports.dashboard.conditions import in_trace, ledger, runs, spans, visible
+from webapp.reports.dashboard.conditions import IS_OUTERMOST, in_trace, ledger, runs, spans, visible
 from webapp.reports.dashboard.generations import generation_model
 from webapp.reports.dashboard.spending import SUMS, TOKENS, Totals
 from webapp.reports.transcript import AnyRow
@@ -86,7 +86,7 @@ def read_trace(viewer: User, trace_id: str, first_run: int | None = None) -> Tra
     mine = visible(viewer, unindexed(runs.owner_id))
     traced = select(runs.id).where(runs.trace_id == trace_id, *mine).correlate(None)
     # A nested run is drawn inside its turn, unless that is in another trace or someone else's.
-    outer = or_(unindexed(runs.turn_id).is_(None), unindexed(runs.turn_id).not_in(traced))
+    outer = or_(IS_OUTERMOST, unindexed(runs.turn_id).not_in(traced))
     roots = [runs.trace_id == trace_id, *mine, outer]
     with database().snapshot() as connection:
         page = _RUNS.where(*roots).limit(PAGE_RUNS + 1)
