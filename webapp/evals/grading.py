@@ -43,7 +43,7 @@ def _summed_up(verdicts: list[tuple[Check, Verdict]]) -> Json:
     """One failed check decides the case, even if another could not be told."""
     for passed, status in ((False, "failed"), (None, "error")):
         if problems := [
-            f"{str(check)[:200]}: {v.reason}{' (model-labelled)' if v.judged_by else ''}"
+            f"{str(check)[:200]}{' (model-labelled)' if v.judged_by else ''}: {v.reason}"
             for check, v in verdicts
             if v.passed is passed
         ]:

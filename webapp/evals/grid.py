@@ -18,7 +18,10 @@ _RUNS_READ = 60
 _ORDER = ("regression", "failing", "undecided", "fixed", "untried", "passing")
 _runs, _results, _cases = EvalRun.__table__.c, EvalResult.__table__.c, EvalCase.__table__.c
 _RUN = [column for column in _runs if column.name != "candidate"]
-_CELL = _results["id", "eval_run_id", "case_id", "case_digest", "status", "divergences", *SPENT]
+_CELL = (
+    *_results["id", "case_id", "case_digest", "status", "divergences", *SPENT],
+    func.substr(_results.problem, 1, 200).label("problem"),
+)
 
 
 @dataclass(slots=True)

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.evals import case, replay_ended, run_ended, set_of
+from tests.support.evals import case, replay_ended, run_ended, run_set, set_of
 from tests.support.files import image, upload
+from tests.support.ledger import words
 from tests.support.web import HX, SHOP, eventually, settled, write_agent
 from webapp.agentlib import AgentRun
 from webapp.agentlib.manifest import load
@@ -156,6 +157,18 @@ def test_a_case_can_be_written_edited_and_deleted(client):
     client.submit(f"{grid}/cases/{row.id}/delete")
     client.submit(grid, name="Empty")
     assert re.search("Empty.*No cases yet", text_of(client.get(grid)))
+
+
+def test_the_grid_says_why_a_case_did_not_pass(client, alice):
+    orders = set_of(alice, case({"contains": "<b>"}), case(question="fail 400"))
+    for text in ("Be brief.", "Be kind."):
+        run_set(orders, Candidate("shop", "Edited", text, text, ["openai/gpt-4o-mini"]))
+
+    page = client.get(f"/sets/{orders.id}")
+
+    assert "0 regressions, 0 fixed. 1 had no result." in words(page, "//*[@id='summary']")
+    assert words(page, "//tbody/tr[1]") == "A case Fail Contains <b>: The reply lacks it. Fail"
+    assert "asked to fail 400" in words(page, "//tbody/tr[2]")
 
 
 def test_a_set_moves_to_someone_else_as_a_file(client, client_for, turn, bob):
