@@ -62,7 +62,7 @@ def test_a_rubric_is_judged_by_a_model_and_paid_for_as_such(alice, provider):
     checks = ({"rubric": "Is polite"}, {"cost_under": 0.02})
     (result,) = run_set(set_of(alice, case(*checks)), FIRST, "openai/gpt-4o")
 
-    assert result.status == "failed" and "It is rude. (model-labelled)" in result.problem
+    assert result.status == "failed" and "(model-labelled): It is rude." in result.problem
     assert [(v["passed"], v["judged_by"]) for v in result.verdicts] == [
         (False, "openai/gpt-4o"),
         (True, None),
