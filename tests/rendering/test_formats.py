@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from webapp.rendering.formats import duration, money, pretty, spending, unmasked
+from webapp.rendering.formats import duration, error_words, money, pretty, spending, unmasked
 
 
 @pytest.mark.parametrize(
@@ -44,3 +44,16 @@ def test_a_duration_never_rounds_into_the_wrong_unit():
 def test_text_that_is_cut_says_so_and_hidden_characters_are_spelt_out():
     assert pretty("x" * 30, 10) == "xxxxxxxxxx\n… and 20 more characters"
     assert unmasked("é\u202etxt\n") == "é\\u202etxt\n"
+
+
+@pytest.mark.parametrize(
+    ("result", "shown"),
+    [
+        (r'{"error":"No \"A1\" here","code":4}', 'No "A1" here'),
+        (r'{"error": "Cut in the caf\u00e9\u00', "Cut in the café"),
+        ('{"error":{"code":4}}', '{"error":{"code":4}}'),
+        ("Timed out", "Timed out"),
+    ],
+)
+def test_a_failed_tools_message_is_taken_from_its_json(result, shown):
+    assert error_words(result) == shown

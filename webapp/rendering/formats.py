@@ -1,10 +1,14 @@
 """Numbers as people read them. Every page uses these, so a figure looks the same everywhere."""
 
 import json
+import re
 from typing import Protocol
 
+from webapp.providers.text import clean
 from webapp.storage.columns import to_dollars
 from webapp.storage.money import money as money
+
+_ERROR = re.compile(r'\{"error": ?"((?:[^"\\]|\\["\\/bfnrt]|\\u[0-9a-f]{4})*)')
 
 
 class Spending(Protocol):
@@ -61,6 +65,12 @@ def duration(ms: float | None) -> str:
 def unmasked(text: str) -> str:
     """With invisible and direction-changing characters spelt out, for text to be approved."""
     return "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in text)
+
+
+def error_words(result: str) -> str:
+    """The message in a failed tool's JSON, of which `result` may be only the start."""
+    found = _ERROR.match(result)
+    return clean(json.loads(f'"{found[1]}"', strict=False)) if found else result
 
 
 def pretty(value: object, limit: int | None = None) -> str:

@@ -11,7 +11,8 @@ from webapp.rendering.markdown import as_typed, markdown
 
 _FILTERS: tuple[Callable[..., str], ...] = (
     *(formats.money, formats.exact_money, formats.spending, formats.number, formats.plural),
-    *(formats.duration, formats.file_size, formats.pretty, formats.unmasked, markdown, as_typed),
+    *(formats.duration, formats.file_size, formats.pretty, formats.unmasked, formats.error_words),
+    *(markdown, as_typed),
 )
 
 

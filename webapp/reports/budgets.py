@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Connection, Row, case, func, select
+from sqlalchemy import ColumnElement, Connection, Row, case, func, select
 
 from webapp.storage import LedgerEntry, User
 from webapp.storage.budgets import PERIODS, SCOPES, Budgets, Meter
@@ -31,7 +31,9 @@ class Standing:
     people: list["Standing"] = field(default_factory=list)
 
 
-def _uses(connection: Connection, budgets: Budgets, at: datetime) -> dict[Meter, Use]:
+def _uses(
+    connection: Connection, budgets: Budgets, at: datetime, *only: ColumnElement[bool]
+) -> dict[Meter, Use]:
     uses: dict[Meter, Use] = defaultdict(Use)
     entry = LedgerEntry
     sums = select(
@@ -43,7 +45,7 @@ def _uses(connection: Connection, budgets: Budgets, at: datetime) -> dict[Meter,
     ).group_by(entry.agent, entry.owner_id)
     for period in {Meter.from_key(key).period for key in budgets.limits}:
         starts, ends = budgets.bounds(period, at)
-        within = sums.where(entry.created_at >= starts, entry.created_at < ends)
+        within = sums.where(entry.created_at >= starts, entry.created_at < ends, *only)
         for owner_id, agent, spent, held, unpriced in connection.execute(within):
             for scope, subject in (("overall", ""), ("agent", agent), ("person", str(owner_id))):
                 use = uses[Meter(scope, period, subject)]
@@ -69,6 +71,15 @@ def standings(connection: Connection, budgets: Budgets, at: datetime) -> list[St
     periods = list(PERIODS)
     found.sort(key=lambda s: (SCOPES.index(s.meter.scope), s.name, periods.index(s.meter.period)))
     return found
+
+
+def own_standings(
+    connection: Connection, budgets: Budgets, person: User, at: datetime
+) -> list[Standing]:
+    """The budgets that count this person's calls alone. The others would tell of other people."""
+    own = [(m, limit) for m, limit in budgets.covering(person.id, "") if m.scope == "person"]
+    uses = _uses(connection, budgets, at, LedgerEntry.owner_id == person.id) if own else {}
+    return [Standing(meter, person.name, limit, uses.get(meter, Use())) for meter, limit in own]
 
 
 def unpriced_models(connection: Connection) -> Sequence[Row[*tuple[Any, ...]]]:

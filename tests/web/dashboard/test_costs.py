@@ -7,6 +7,7 @@ from tests.support.ledger import MARCH, add_turn, document, table, words
 from webapp.agentlib import AgentContext, AgentRun, ChatAgent, Rates
 from webapp.providers.exchange import Usage
 from webapp.storage import LedgerEntry
+from webapp.storage.budgets import Meter, set_budget
 from webapp.storage.columns import now
 
 CENT = 10_000_000
@@ -136,3 +137,19 @@ def test_many_models_fold_into_a_row_that_opens(client, alice):
     assert "7 others" in words(page, "//ul[contains(@class, 'legend')]")
     [link] = page.xpath("//a[starts-with(., 'Show')]/@href")
     assert len(document(client.get(link)).xpath("//*[@id='by-model']//tbody/tr")) == 12
+
+
+def test_a_person_sees_their_own_budget_and_an_admin_what_it_went_on(client_for, alice, bob, admin):
+    for person in (alice, bob, bob):
+        client_for(person).start_chat("hello")
+    set_budget(Meter("overall", "month"), 900 * CENT)
+    set_budget(Meter("everyone", "month"), 100 * CENT)
+    set_budget(Meter("person", "month", str(bob.id)), 200 * CENT)
+
+    hers, his = (words(client_for(person).get("/costs?agent=other")) for person in (alice, bob))
+    budgets = document((root := client_for(admin)).get("/admin/budgets"))
+
+    assert "spent $0.00015 of your $1.00 for the month" in hers and "$9" not in hers
+    assert "spent $0.0003 of your $2.00 for the month" in his and "$1" not in his
+    [link] = budgets.xpath("//tr[th='bob']//a/@href")
+    assert "Spend $0.0003 2 generations" in words(root.get(link))

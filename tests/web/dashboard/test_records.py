@@ -99,7 +99,7 @@ def test_a_retry_is_marked_after_the_call_that_failed(client, alice, provider):
 def test_an_approval_says_who_decided_and_when_and_a_rating_shows(client):
     chat_id = client.start_chat('call refund {"order": "A1"}\nsay Done.')
     run, approval = settled(chat_id), Approval.select().last()
-    assert "Waiting for a decision" in steps(last_trace(client))[1][2]
+    assert "Approval of refund Waiting for a decision" in steps(last_trace(client))[1][2]
     assert "waiting" in words(client.get("/overview"), "//*[@id='running']")
 
     turn = f"/chats/{chat_id}/turns/{run.id}"

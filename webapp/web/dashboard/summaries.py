@@ -4,11 +4,13 @@ from typing import Any
 
 from flask import Response
 
+from webapp.reports.budgets import own_standings
 from webapp.reports.dashboard import activity, spending
 from webapp.reports.dashboard.periods import FilterError
 from webapp.reports.dashboard.scope import looking_at
 from webapp.reports.dashboard.spending import DIMENSIONS, Dimension, Spend
 from webapp.reports.packed.sources import TOKEN_KINDS
+from webapp.storage.budgets import Budgets
 from webapp.storage.columns import to_dollars
 from webapp.web.audit import audit_list
 from webapp.web.dashboard import charts
@@ -73,8 +75,9 @@ def _dimension(here: Here) -> Dimension:
 @bp.get("/costs")
 def costs() -> str:
     here = Here("by", "all")
-    by = _dimension(here)
+    by, budgets = _dimension(here), Budgets.load()
     with looking_at(here.filters) as scope:
+        standings = own_standings(scope.connection, budgets, here.filters.viewer, here.filters.now)
         found, timeline = spending.breakdown(scope), scope.timeline()
         spent, projection = spending.over_time(scope, timeline, by), spending.projection(scope)
     return here.render(
@@ -83,6 +86,8 @@ def costs() -> str:
         found=found,
         chart=charts.spend_chart(here, timeline, spent, by, list(found.by[by])),
         projection=projection,
+        budgets=budgets,
+        standings=standings,
         shown=_SHOWN_ROWS,
         summed=spending.Totals.of,
     )
