@@ -25,6 +25,8 @@ def test_an_admin_sets_a_budget_and_the_chat_warns_and_then_stops(page_for, admi
     page.keyboard.press("Enter")
     expect(page.locator(".turn").last).to_contain_text("has too little left")
 
+    boss.set_viewport_size({"width": 390, "height": 800})
     boss.reload()
+    expect(boss.get_by_role("button", name="Remove")).to_be_in_viewport(ratio=1)
     expect(boss.get_by_role("row", name="alice")).to_contain_text("$0.00015")
     assert serious_violations(boss) == []

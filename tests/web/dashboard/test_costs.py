@@ -149,7 +149,7 @@ def test_a_person_sees_their_own_budget_and_an_admin_what_it_went_on(client_for,
     hers, his = (words(client_for(person).get("/costs?agent=other")) for person in (alice, bob))
     budgets = document((root := client_for(admin)).get("/admin/budgets"))
 
-    assert "spent $0.00015 of your $1.00 for the month" in hers and "$9" not in hers
-    assert "spent $0.0003 of your $2.00 for the month" in his and "$1" not in his
+    assert "spent $0.00015 of your $1.00 budget for the month" in hers and "$9" not in hers
+    assert "spent $0.0003 of your $2.00 budget for the month" in his and "$1" not in his
     [link] = budgets.xpath("//tr[th='bob']//a/@href")
     assert "Spend $0.0003 2 generations" in words(root.get(link))
