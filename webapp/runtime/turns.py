@@ -1,7 +1,6 @@
 """Runs a chat's turns one after another. It needs only the chat's id, and no browser."""
 
 import logging
-from contextlib import nullcontext
 from typing import Any
 
 from webapp.agentlib import ChatAgent, Prompt, RunUnavailableError, StopSignal, TurnError
@@ -9,7 +8,7 @@ from webapp.agentlib.chat import Chat
 from webapp.agentlib.errors import explain
 from webapp.agentlib.journal import when_stalled
 from webapp.agentlib.recovery import end_run
-from webapp.agents.registry import BUILT_IN, Registry
+from webapp.agents.registry import Registry
 from webapp.agents.stored import DRAFT
 from webapp.runtime.announcer import Announcer, TurnAnnouncer
 from webapp.scheduling import on_any_core
@@ -69,11 +68,7 @@ def run_turn(
     stalled = {"chat_id": chat.id, "turn_id": run.id, "message": _STALLED}
     patience = when_stalled.set(lambda: announcer.send(user.id, "turn_stalled", stalled))
     try:
-        agent = agent_for(registry, chat, user)
-        # Leaving the core is slow, but other people's actions may compute or start threads.
-        with nullcontext() if agent in BUILT_IN else on_any_core():
-            prompt = _prompt(agent, run, chat, user)
-        for event in prompt.stream(run=run, stop=stop):
+        for event in _prompt(run, chat, user, registry).stream(run=run, stop=stop):
             started = True
             announce(event)
     except RunUnavailableError:
@@ -92,8 +87,9 @@ def run_turn(
     return started
 
 
-def _prompt(kind: type[ChatAgent], run: AgentRun, chat: AgentContext, user: User) -> Prompt[Any]:
-    agent = kind(user=user, chat_id=chat.id, stream_id=run.stream_id)
+@on_any_core()
+def _prompt(run: AgentRun, chat: AgentContext, user: User, registry: Registry) -> Prompt[Any]:
+    agent = agent_for(registry, chat, user)(user=user, chat_id=chat.id, stream_id=run.stream_id)
     assert isinstance(agent.conversation, Chat)
     agent.conversation.keep_to(chat)
     if run.status == "waiting":
