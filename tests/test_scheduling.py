@@ -58,5 +58,4 @@ def test_chats_keep_to_one_core_and_an_agents_own_work_has_them_all(database, mo
     found = {path.stem: json.loads(path.read_text()) for path in Path().glob("*.json")}
     free = [len(os.sched_getaffinity(0)), os.SCHED_OTHER]
     assert found.pop("turn") == [1, os.SCHED_BATCH]
-    assert found.pop("action") == [free[0], os.SCHED_BATCH]
-    assert found == dict.fromkeys(["tool", "program", "child", "fork"], free)
+    assert found == dict.fromkeys(["action", "tool", "program", "child", "fork"], free)

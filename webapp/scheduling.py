@@ -63,32 +63,23 @@ def choose_core() -> None:
 def _let_programs_go() -> None:
     """`subprocess` runs no fork hooks. Libraries and asyncio all start programs through `Popen`."""
     os.register_at_fork(after_in_child=lambda: keep_to_core(False))
-    start = on_any_core(as_batch=False)(subprocess.Popen.__init__)
+    start = on_any_core()(subprocess.Popen.__init__)
     subprocess.Popen.__init__ = start  # type: ignore[method-assign]
 
 
 def keep_to_core(keep: bool = True) -> None:
     """For the calling thread. `False` lets it go."""
     if sys.platform == "linux" and _home:
-        _place(_home if keep else _all, os.SCHED_BATCH if keep else os.SCHED_OTHER)
+        with suppress(OSError):  # A container's cores can be taken away.
+            os.sched_setscheduler(0, os.SCHED_BATCH if keep else os.SCHED_OTHER, os.sched_param(0))
+            os.sched_setaffinity(0, _home if keep else _all)
 
 
 @contextmanager
-def on_any_core(*, as_batch: bool = True) -> Iterator[None]:
-    """Batch work stays so by default: to change that gives up the core, but not the interpreter."""
-    if sys.platform != "linux" or not _home:
-        yield
-        return
-    cores, policy = os.sched_getaffinity(0), os.sched_getscheduler(0)
-    _place(_all, policy if as_batch else os.SCHED_OTHER)
+def on_any_core() -> Iterator[None]:
+    was_kept = sys.platform == "linux" and _home and os.sched_getscheduler(0) == os.SCHED_BATCH
+    keep_to_core(False)
     try:
         yield
     finally:
-        _place(cores, policy)
-
-
-def _place(cores: set[int], policy: int) -> None:
-    if sys.platform == "linux":
-        with suppress(OSError):  # A container's cores can be taken away.
-            os.sched_setscheduler(0, policy, os.sched_param(0))
-            os.sched_setaffinity(0, cores)
+        keep_to_core(bool(was_kept))
