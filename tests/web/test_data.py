@@ -13,6 +13,7 @@ from tests.support.web import settled
 from webapp.files.reading import read_files
 from webapp.storage import AgentContext, AgentMemory, AgentMessage, ChatShare, LedgerEntry
 from webapp.storage.attachments import Attachment, attach
+from webapp.storage.retention import set_age_limit
 
 ORDER = 'call find_order {"number": "A1"}\nthink Let me see.\nsay It shipped.'
 
@@ -121,6 +122,12 @@ def test_the_archive_holds_only_ones_own_data_and_brings_it_all_back(
     assert AgentMessage.select().where(context_id=copy_id, seq=3).first().files == [copy.label]
     assert outline(exported(other))[3][2] == f"See [it](/chats/{copy_id}/files/1/pages/1)"
     assert AgentMemory.of(bob).summary_list == ["Likes tea"]
+
+
+def test_people_are_told_of_an_age_limit_before_they_import(client):
+    assert "deletes a chat" not in client.get("/data").text
+    set_age_limit(60)
+    assert "deletes a chat after 60 days" in client.get("/data").text
 
 
 def test_nobody_else_gets_an_export_or_a_report(client, client_for, bob, admin):

@@ -12,6 +12,7 @@ from webapp.runtime.queueing import Refused
 from webapp.storage import ImportReport
 from webapp.storage.columns import now
 from webapp.storage.database import database
+from webapp.storage.retention import age_limit
 from webapp.storage.statements import insert_row
 from webapp.transfer.archive import archive_of
 from webapp.transfer.exporting import chat_document, file_stem
@@ -51,6 +52,7 @@ def index() -> str:
         max_bytes=MAX_UPLOAD_BYTES,
         too_large=TOO_LARGE,
         max_examples=MAX_EXAMPLES,
+        age_limit=age_limit(),
     )
 
 
