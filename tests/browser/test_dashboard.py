@@ -99,3 +99,7 @@ def test_every_page_fits_a_phone_and_passes_axe(page_for, admin, alice, client):
             "e => e.scrollWidth - e.clientWidth"
         )
         assert (too_wide, serious_violations(page)) == (0, []), path
+
+    page.goto("/traces?sort=-duration")
+    expect(page.locator("thead th:visible")).to_contain_text(["Status", "Duration", "Cost"])
+    assert page.locator("tbody tr").first.locator("td:visible").count() == 4
