@@ -1,3 +1,4 @@
+import time
 from datetime import datetime
 
 import pytest
@@ -253,3 +254,12 @@ def test_a_notice_from_the_agent_is_shown_and_stored_once(alice, provider):
 
     texts = [notice.text for notice in of_kind(TurnNotice, events)]
     assert texts == events[-1].reply.run.notices == ["The index is a day old."]
+
+
+def test_a_first_token_is_timed_from_the_start_of_its_run(alice, provider, monkeypatch):
+    monkeypatch.setattr("webapp.agentlib.heartbeat.share_interpreter", lambda _: time.sleep(0.1))
+    provider.reply("Hello.")
+
+    run = DeskAgent(user=alice).answer("Hi").generate().run
+
+    assert run.first_token_ms <= run.duration_ms + 1
