@@ -4,7 +4,7 @@ import re
 from pkgutil import resolve_name
 
 from tests.support.web import REPOSITORY
-from webapp import server
+from webapp import ending, server
 from webapp.cli import main
 from webapp.config import Settings
 
@@ -112,6 +112,6 @@ def test_the_examples_wait_for_the_server_to_stop():
     unit = (REPOSITORY / "deploy/glassdesk.service").read_text()
     waits = re.findall(r"(?:TimeoutStopSec=|--stop-timeout )(\d+)", unit + manual)
 
-    assert f"get {server.DRAIN_SECONDS} seconds" in manual
-    assert f"{server.CLEAN_UP_SECONDS} more seconds" in manual
+    assert f"get {ending.DRAIN_SECONDS} seconds" in manual
+    assert f"{ending.CLEAN_UP_SECONDS} more seconds" in manual
     assert min(map(int, waits)) > server.gunicorn_settings(Settings())["graceful_timeout"]

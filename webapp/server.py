@@ -1,7 +1,5 @@
 """Gunicorn's settings and hooks, for `glassdesk serve` and for `gunicorn.conf.py` alike."""
 
-import _thread
-import atexit
 import gc
 import logging
 import os
@@ -18,15 +16,13 @@ from gunicorn.arbiter import Arbiter
 from gunicorn.workers.gthread import ThreadWorker
 
 from webapp.config import Settings, SettingsError
+from webapp.ending import CLEAN_UP_SECONDS, DRAIN_SECONDS, end_process, off_the_handler
 from webapp.logs import set_up_logging
 from webapp.scheduling import choose_core, keep_to_core, loading
 
 log = logging.getLogger(__name__)
 PAGE_THREADS = 64  # Kept free of sockets and API requests, so that neither can starve pages.
-DRAIN_SECONDS = 25
-CLEAN_UP_SECONDS = 4
 _requests: set[object] = set()  # Those being answered, apart from sockets.
-_ending = threading.Lock()
 _CARRIES_CHATS = re.compile(r"POST .*/chats(/\d+/turns)?|GET .*/socket\.io/")
 
 
@@ -53,13 +49,9 @@ def gunicorn_settings(settings: Settings) -> dict[str, Any]:
 
 class Worker(ThreadWorker):  # type: ignore[misc]
     def handle_quit(self, number: int, frame: object) -> None:
-        """Ctrl-C, which arrives twice: from the terminal, and from gunicorn's arbiter.
-
-        A handler interrupts the main thread anywhere, even in the other handler, so it must take
-        no lock and not wait. Gunicorn's own takes its pool's, and `threading` takes one too.
-        """
+        """Ctrl-C arrives twice, and gunicorn's own handler deadlocks if it interrupts itself."""
         self.alive = False
-        _thread.start_new_thread(_end_worker, (self,))
+        off_the_handler(lambda: _end_worker(self))
 
 
 def _request_began(worker: Any, request: Any) -> None:
@@ -118,19 +110,8 @@ def _watch(worker: Any) -> None:
 
 
 def _end_worker(worker: Any) -> None:
-    """A normal exit would join the threads that hold sockets, and so never come."""
-    _ending.acquire()  # Never released: whoever comes second waits here for the end.
-    try:
-        threading.Timer(CLEAN_UP_SECONDS, os._exit, [0]).start()
-        if app := getattr(worker, "wsgi", None):
-            app.extensions["runtime"].close()
-    except Exception:
-        log.exception("The app did not close cleanly")
-    finally:
-        atexit._run_exitfuncs()  # MCP programs, unsent traces, and agents' own clean-ups.
-        with suppress(OSError):
-            sys.stdout.flush()
-        os._exit(0)
+    app = getattr(worker, "wsgi", None)
+    end_process(lambda: app and app.extensions["runtime"].close())
 
 
 class Server(BaseApplication):  # type: ignore[misc]

@@ -1,12 +1,10 @@
-import atexit
-import os
+import itertools
 import signal
-import sys
-import threading
 
 import click
 
 from webapp.config import load_settings
+from webapp.ending import DRAIN_SECONDS, end_process, off_the_handler
 from webapp.logs import set_up_logging
 
 
@@ -21,24 +19,20 @@ def command() -> None:
     set_up_logging(settings.log_level)
 
     from webapp.runtime.worker_process import WorkerProcess
-    from webapp.server import DRAIN_SECONDS, allow_more_open_files
+    from webapp.server import allow_more_open_files
 
     allow_more_open_files()
-    process, ending = WorkerProcess(settings), threading.Event()
+    process, signals = WorkerProcess(settings), itertools.count()
 
     def end(seconds: float) -> None:
-        """A normal exit would join the threads of turns that have not finished."""
         try:
-            process.finish(seconds)
-            atexit._run_exitfuncs()  # MCP programs, unsent traces, and agents' own clean-ups.
-            sys.stdout.flush()
+            process.drain(seconds)
         finally:
-            os._exit(0)
+            end_process(process.close)
 
     def on_signal(number: int, _: object) -> None:
-        patient = number == signal.SIGTERM and not ending.is_set()
-        ending.set()
-        threading.Thread(target=end, args=[DRAIN_SECONDS * patient], name="shutdown").start()
+        patient = next(signals) == 0 and number == signal.SIGTERM
+        off_the_handler(lambda: end(DRAIN_SECONDS * patient))
 
     signal.signal(signal.SIGTERM, on_signal)
     signal.signal(signal.SIGINT, on_signal)

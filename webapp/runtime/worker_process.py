@@ -34,10 +34,12 @@ class WorkerProcess:
         ready()
         self._celery.start()
 
-    def finish(self, seconds: float) -> None:
+    def drain(self, seconds: float) -> None:
         """Leave new work to other workers, and give running turns this long."""
         self._runtime.workers.accepting = False
         consumer = self._celery.consumer
         consumer.call_soon(consumer.cancel_task_queue, QUEUE)
         self._runtime.drain(seconds)
+
+    def close(self) -> None:
         self._runtime.close()
