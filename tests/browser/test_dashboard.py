@@ -25,6 +25,10 @@ def test_filters_live_in_the_url_and_a_bar_leads_to_its_rows(page, alice):
     expect(spend).to_have_text("$0.011")
     expect(page.get_by_label("Model", exact=True)).to_have_value("")
 
+    page.locator("summary", has_text="Table").press("Enter")
+    expect(page.locator("#table-spend tbody tr").first).to_contain_text("$0.01")
+    expect(page.locator("summary", has_text="Table")).to_be_focused()
+
     page.locator(".plot a").last.focus()
     page.keyboard.press("Home")
     expect(page.locator(".tip")).to_contain_text("lab/large$0.01")

@@ -1,4 +1,4 @@
-// A tooltip for the bar under the pointer or the focus, read from the chart's own table.
+// A tooltip for the bar under the pointer or the focus.
 const tip = Object.assign(document.createElement("div"), { className: "tip", ariaHidden: "true" });
 const make = (tag, textContent, className = "") => Object.assign(document.createElement(tag), { textContent, className });
 const barsBeside = (bar) => [...bar.parentNode.querySelectorAll("a")];
@@ -7,13 +7,11 @@ function show({ target }) {
   const bar = target.closest?.(".plot a");
   if (!bar) return tip.remove();
   const chart = bar.closest(".chart");
-  const { tHead, tBodies } = chart.querySelector("table");
-  const [label, ...cells] = tBodies[0].rows[barsBeside(bar).indexOf(bar)].cells;
-  const lines = cells.flatMap(({ cellIndex, textContent }) => {
-    const { dataset, textContent: name } = tHead.rows[0].cells[cellIndex];
-    return textContent ? [make("span", name, dataset.colour ? `clip key ${dataset.colour}` : ""), make("span", textContent)] : [];
-  });
-  tip.replaceChildren(make("strong", label.textContent), ...(lines.length ? lines : [make("span", "Nothing", "muted")]));
+  const [label, ...figures] = bar.dataset.tip.split("|");
+  const lines = JSON.parse(chart.dataset.series).flatMap(([name, colour], place) =>
+    figures[place] ? [make("span", name, colour && `clip key ${colour}`), make("span", figures[place])] : [],
+  );
+  tip.replaceChildren(make("strong", label), ...(lines.length ? lines : [make("span", "Nothing", "muted")]));
   tip.style.left = 0;
   chart.append(tip);
   const [box, slot] = [chart, bar.firstElementChild].map((element) => element.getBoundingClientRect());

@@ -135,7 +135,7 @@ def test_many_models_fold_into_a_row_that_opens(client, alice):
 
     assert "Show 4 others 4 0 $0.10" in words(page, "//*[@id='by-model']")
     assert "7 others" in words(page, "//ul[contains(@class, 'legend')]")
-    [link] = page.xpath("//a[starts-with(., 'Show')]/@href")
+    [link] = page.xpath("//th/a[starts-with(., 'Show')]/@href")
     assert len(document(client.get(link)).xpath("//*[@id='by-model']//tbody/tr")) == 12
 
 

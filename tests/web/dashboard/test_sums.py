@@ -142,13 +142,13 @@ def test_every_breakdown_chart_and_export_sums_to_the_ledger(
     if not wanted:
         return
 
-    page = document(client.get(f"/costs?{query}&by={by}"))
+    page = document(client.get(f"/costs?{query}&by={by}&table=spend"))
     for section in page.xpath("//section[starts-with(@id, 'by-')]"):
         assert sum(map(int, section.xpath(".//@data-nano"))) == total
     drawn = chart_values(page)
     assert [values[-1] for values in drawn] == [nano([bar]) for bar in bars]
     assert all(sum(values[:-1] or values) == values[-1] for values in drawn)
-    overview = chart_values(document(client.get(f"/overview?range=all&{query}")))
+    overview = chart_values(document(client.get(f"/overview?range=all&table=spend&{query}")))
     assert overview == [values[-1:] for values in drawn]
 
     links = page.xpath("//*[@class='plot']//a/@href")

@@ -109,7 +109,7 @@ def _key(dimension: Dimension | None, kind: Kind) -> str:
     """A kind has no owner, so the key of a person is `_people`'s."""
     if dimension == "model":
         return f"{kind.provider}/{kind.model}"
-    return str({"agent": kind.agent, "tool": kind.tool or NONE}.get(dimension or "", ""))
+    return str(getattr(kind, dimension) or NONE) if dimension in ("agent", "tool") else ""
 
 
 def _people(scope: Scope) -> dict[int, str]:

@@ -42,13 +42,18 @@ class Bar:
     total: Figure | None = None
     incomplete: bool = False  # It leaves out calls that have no price.
 
+    @property
+    def cells(self) -> list[Figure]:
+        return [*self.figures, self.total] if self.total else self.figures
+
 
 @dataclass(slots=True)
 class Chart:
+    here: Here
     id: str
     title: str
     timeline: Timeline
-    series: Sequence[tuple[str, str]]  # Each one's name and the class of its colour.
+    series: list[tuple[str, str]]  # Each one's name and the class of its colour.
     bars: Sequence[Bar]
     spell: Callable[[int], str]
     stacked: bool = True  # Or else a line for each series.
@@ -67,6 +72,9 @@ class Chart:
         assert bar.period.start is not None
         local = bar.period.start.astimezone(self.timeline.zone)
         return local.strftime(_FORMATS[self.timeline.unit][not short].format(day=local.day))
+
+    def tip(self, bar: Bar) -> str:
+        return "|".join([self.label(bar), *[cell.text for cell in bar.cells]])
 
     @property
     def labelled(self) -> range:
@@ -133,7 +141,7 @@ def spend_chart(
             figures.append(_spent(added(s for k, s in parts.items() if k not in named), None))
         whole = _spent(total, link) if len(series) > 1 else None
         bars.append(Bar(period, link, figures, whole, bool(total.unpriced_count)))
-    return Chart("spend", f"Spend by {timeline.unit}", timeline, series, bars, money)
+    return Chart(here, "spend", f"Spend by {timeline.unit}", timeline, series, bars, money)
 
 
 def turns_chart(here: Here, timeline: Timeline, turns: Sequence[Turns]) -> Chart:
@@ -149,7 +157,7 @@ def turns_chart(here: Here, timeline: Timeline, turns: Sequence[Turns]) -> Chart
         ]
         bars.append(Bar(period, link, figures, counted(some.count, link)))
     series = [("Did not fail", "s4"), ("Failed", "failed")]
-    return Chart("turns", f"Turns by {timeline.unit}", timeline, series, bars, number)
+    return Chart(here, "turns", f"Turns by {timeline.unit}", timeline, series, bars, number)
 
 
 def latency_chart(here: Here, timeline: Timeline, turns: Sequence[Turns], *, whole: bool) -> Chart:
@@ -162,4 +170,4 @@ def latency_chart(here: Here, timeline: Timeline, turns: Sequence[Turns], *, who
             Bar(period, link, [Figure(ms, duration(ms), link) for ms in (times.median, times.p95)])
         )
     series = [("Median", "s1"), ("p95", "s2")]
-    return Chart(name, title, timeline, series, bars, duration, stacked=False)
+    return Chart(here, name, title, timeline, series, bars, duration, stacked=False)
