@@ -29,6 +29,13 @@ def test_every_view_agrees_on_what_a_request_cost(api, asked):
     assert sum(bar["spend"]["generation_count"] for bar in costs["over_time"]) == 2
 
 
+@pytest.mark.parametrize(("name", "replies"), [("generations", 2), ("traces", 1)])
+def test_lists_are_narrowed_by_purpose(api, asked, name, replies):
+    found = [api.get(f"/v1/{name}?purpose={word}").json["data"] for word in ("reply", "title")]
+
+    assert [len(rows) for rows in found] == [replies, 0]
+
+
 def test_records_hold_what_was_said(api, asked):
     context, trace, generation = (api.get(path).json for path in asked.values())
 

@@ -112,6 +112,7 @@ _MEANINGS: dict[str, tuple[str, Json]] = {
     "context": ("A context's id.", _ID),
     "source": ("Where the cost came from.", _TEXT | {"enum": list(get_args(CostSource))}),
     "cause": ("An error_kind.", _TEXT),
+    "purpose": ("Such as reply or title.", _TEXT),
     "rating": ("The owner's thumbs.", _TEXT | {"enum": ["up", "down"]}),
     "sort": ("Such as time or cost. A minus puts the largest first.", _TEXT | {"default": "-time"}),
     "limit": ("Rows on a page.", _ID | {"maximum": MAX_PAGE_ROWS, "default": 50}),

@@ -27,8 +27,8 @@ _PAGING = ("sort", "limit", "after", "before")
 # Any other is refused: a misspelt filter would otherwise give everything, and look right.
 PARAMETERS = {
     "contexts": (*FILTERS, *_PAGING),
-    "generations": (*FILTERS, "tool", "context", "source", *_PAGING),
-    "traces": (*FILTERS, "tool", "context", "cause", "rating", *_PAGING),
+    "generations": (*FILTERS, "tool", "context", "source", "purpose", *_PAGING),
+    "traces": (*FILTERS, "tool", "context", "cause", "rating", "purpose", *_PAGING),
     "costs": FILTERS,
     "context": ("branch", "until"),
     "generation": (),
