@@ -3,7 +3,7 @@
 A time runs from asking for the page to the end of the first frame that shows its data, by the
 page's own clock. Each is the median of several loads, after one that fills the browser's cache.
 
-python -m benchmarks.dashboard GENERATIONS times more of our pages, and an export, with no peer.
+python -m benchmarks.dashboard GENERATIONS times more of our pages at that size, and an export.
 """
 
 import sqlite3
@@ -23,7 +23,7 @@ from playwright.sync_api import Browser, Page
 
 from benchmarks import phoenix_rig, rig
 from benchmarks.adapter import PASSWORD
-from benchmarks.table import Row
+from benchmarks.table import HEADER, Row
 
 ADMIN = "bench-admin"
 LOADS = 7
@@ -39,19 +39,19 @@ WATCH = """(function watch() {
 PRESS_MS = 80  # From the button going down to its coming up, which is the click.
 CLICKED = "addEventListener('mouseup', (up) => (window.clickedAt = up.timeStamp), true)"
 LOADED = "document.readyState !== 'loading'"
-OTHER_PAGES = (
-    *("/generations", "/contexts", "/tools/calls", "/traces?q=the", "/traces?sort=-cost"),
-    *("/generations?status=failed&sort=-duration", "/contexts?sort=-cost", "/overview"),
-    *("/overview?range=all", "/costs?by=user&tz=Asia/Kathmandu", "/costs?status=complete"),
-    *(f"/costs?q={WORD}", "/costs?q=the", "/overview?range=all&q=the", "/tools", "/agents"),
-    *(
-        "/costs?range=30d&q=the",
-        "/costs?user=sample-sales&q=the",
-        "/costs?q=find_order",
+OTHER_PAGES = {  # Under the page of Phoenix's that is most like them.
+    "Trace list": (
+        *("/generations", "/contexts", "/tools/calls", "/traces?sort=-cost", "/traces?model=none"),
+        *("/generations?status=failed&sort=-duration", "/tools/calls?agent=none"),
+        *("/contexts?sort=-cost", "/contexts?sort=cost"),
     ),
-    *("/traces?q=the&status=cancelled", "/traces?q=the&sort=-cost", "/traces?q=zzzz"),
-    *("/traces?model=none", "/tools/calls?agent=none", "/contexts?sort=cost"),
-)
+    "Costs": (
+        *("/costs?q=the", f"/costs?q={WORD}", "/costs?q=find_order", "/costs?range=30d&q=the"),
+        *("/costs?user=sample-sales&q=the", "/costs?by=user&tz=Asia/Kathmandu", "/tools"),
+        *("/agents", "/overview", "/overview?range=all", "/overview?range=all&q=the"),
+    ),
+    "Search": ("/traces?q=the", "/traces?q=the&sort=-cost", "/traces?q=zzzz", "/contexts?q=the"),
+}
 
 
 @dataclass(frozen=True)
@@ -172,30 +172,40 @@ def filled(generations: int) -> Iterator[tuple[rig.Running, str]]:
         yield ours, str(ask(data, busy))
 
 
-def rows() -> Iterator[Row]:
+@contextmanager
+def side_by_side() -> Iterator[tuple[Page, dict[str, Visit], dict[str, Visit]]]:
+    """A signed-in page, and what it can visit in each product at 100,000 generations."""
     with (
         filled(100_000) as (ours, trace_id),
         phoenix_rig.serving(ours.data / "phoenix") as phoenix,
         rig.chromium() as browser,
     ):
-        project = phoenix_rig.fill(phoenix, ours.data / "glassdesk.db")
-        theirs, page = phoenix_visits(phoenix.url + project, trace_id), signed_in(browser, ours.url)
-        for name, visit in glassdesk_visits(ours.url, trace_id).items():
+        project = phoenix.url + phoenix_rig.fill(phoenix, ours.data / "glassdesk.db")
+        visits = glassdesk_visits(ours.url, trace_id), phoenix_visits(project, trace_id)
+        yield signed_in(browser, ours.url), *visits
+
+
+def rows() -> Iterator[Row]:
+    with side_by_side() as (page, ours, theirs):
+        for name, visit in ours.items():
             peer = {"Phoenix": timed(page, theirs[name])}
             yield Row(f"{name}, at 100,000 generations, ms", timed(page, visit), peer, "1/10")
 
 
 def main(generations: int) -> None:
-    with filled(generations) as (ours, trace_id), rig.chromium() as browser:
-        visits = glassdesk_visits(ours.url, trace_id)
-        visits |= {
-            path: Visit(ours.url + path, drawn("#report :is(.card, .empty)"))
-            for path in OTHER_PAGES
-        }
-        page = signed_in(browser, ours.url)
-        for name, visit in visits.items():
-            print(f"{name:44}{timed(page, visit):8,.0f} ms", flush=True)
-        print(export(page, ours))
+    with side_by_side() as (page, small, theirs), filled(generations) as (ours, trace_id):
+        assert page.context.browser
+        large = signed_in(page.context.browser, ours.url)
+        print(HEADER)
+        for name, visit in glassdesk_visits(ours.url, trace_id).items():
+            peer, time_taken = {"Phoenix": timed(page, theirs[name])}, timed(large, visit)
+            print(Row(f"{name}, ms", time_taken, peer, "1/3"), flush=True)
+            if name in ("Trace list", "Search"):
+                print(Row("The same", time_taken, {"Ours": timed(page, small[name])}, "2"))
+            for path in OTHER_PAGES.get(name, ()):
+                other = Visit(ours.url + path, drawn("#report :is(.card, .empty)"))
+                print(Row(f"`{path}`", timed(large, other), peer, "1/3"), flush=True)
+        print(export(large, ours))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """Reports give the same figures whichever rows are packed, and whatever changed since."""
 
+import gc
 import math
+import weakref
 from datetime import timedelta
 from decimal import Decimal
 
@@ -200,6 +202,18 @@ def test_another_programs_open_change_on_postgresql_is_not_missed(database, admi
         list(pack(1))
 
     assert costs(admin) == {"root": 2}
+
+
+def test_a_reports_columns_are_freed_as_it_ends(admin):
+    add_turn(admin)
+    gc.disable()
+    try:
+        with looking_at(Filters.read(admin, {"q": "hello"})) as scope:
+            column = weakref.ref(scope.generations().columns["cost"])
+        del scope
+        assert column() is None
+    finally:
+        gc.enable()
 
 
 def test_a_server_packs_a_block_when_one_is_full(monkeypatch, request, database, admin):

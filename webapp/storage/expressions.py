@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from sqlalchemy import BigInteger, ColumnElement, and_, bindparam, case, literal_column, type_coerce
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.functions import FunctionElement
 
 Column = ColumnElement[Any]
 
@@ -26,3 +28,17 @@ def unplanned(*wanted: Any) -> Column:
 def one_of(column: Column, numbers: Sequence[int]) -> Column:
     """They are written out, since a statement may have only so many parameters."""
     return column.in_(bindparam(None, numbers, expanding=True, literal_execute=True))
+
+
+class Joined(FunctionElement[str]):
+    """A column's numbers as one text with commas, which comes back far sooner than many rows."""
+
+    inherit_cache = True
+
+
+@compiles(Joined)
+def _joined(element: Joined, compiler: Any, **options: Any) -> str:
+    column = compiler.process(element.clauses, **options)
+    if compiler.dialect.name == "sqlite":
+        return f"group_concat({column})"  # A cast would add a quarter to its time.
+    return f"string_agg(CAST({column} AS text), ',')"

@@ -33,16 +33,20 @@ class Scope:
 
     def __init__(self, connection: Connection, filters: Filters) -> None:
         self.connection, self.filters = connection, filters
-        self._generations: dict[Period, Rows] = {}
+        self._generations: dict[tuple[int, int], Rows] = {}
         self._searched_from = MAX_ID
 
     def generations(self, period: Period | None = None) -> Rows:
         filters = self.filters
-        if (period := period or filters.period) not in self._generations:
-            columns, by_row = self._during(CALLS, period), filters.context or filters.trace
-            found = self._rows(columns, conditions.of_generations, by_row=by_row)
-            self._generations[period] = self._saying(found.between("time", *period.microseconds))
-        return self._generations[period]
+        period = period or filters.period
+        first, last = period.microseconds
+        for (low, high), known in self._generations.items():
+            if low <= first and last <= high:
+                return known.between("time", first, last) if (low, high) != (first, last) else known
+        by_row = filters.context or filters.trace
+        found = self._rows(self._during(CALLS, period), conditions.of_generations, by_row=by_row)
+        found = self._generations[first, last] = self._saying(found.between("time", first, last))
+        return found
 
     def turns(self, period: Period | None = None, where: Where = conditions.of_turns) -> Rows:
         filters, period = self.filters, period or self.filters.period

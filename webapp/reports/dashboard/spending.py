@@ -218,13 +218,12 @@ def projection(scope: Scope) -> Projection:
     now, zone = scope.filters.now, scope.filters.zone
     month = Period.named("month", zone, now)
     assert month.end is not None
-    calls = scope.generations(Period(zone))
-    so_far, lately = (
-        spent(calls.between("time", *period.microseconds))
-        for period in (month, Period(zone, now - PACE_OVER, now))
-    )
+    so_far = spent(scope.generations(month))
+    lately = spent(scope.generations(Period(zone, now - PACE_OVER, now)))
     # Someone who began yesterday has not been idle for the other six days.
-    began = moment_at(int(calls["time"].min())) if len(calls) else now
+    calls = scope.generations(Period(zone, now - 2 * PACE_OVER, now - PACE_OVER))
+    calls = calls or scope.generations(Period(zone, None, now))
+    began = moment_at(int(calls["time"].min())) if calls else now
     in_use = min(PACE_OVER, max(DAY, now - began))
     rest = round(lately.cost_nano * ((month.end - now) / in_use))
     return Projection(month, so_far, so_far.cost_nano + rest)

@@ -5,16 +5,18 @@ from __future__ import annotations
 import functools
 import hashlib
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import ColumnElement, Connection, Select, Text, bindparam, cast, func, select
+from sqlalchemy import Connection, Select, bindparam, select
 
 from webapp.reports.packed.ranges import BLOCK_ROWS, Range, end_of_block, ranges_of
 from webapp.reports.packed.sources import Source
 from webapp.storage.blocks import BLOCKS
 from webapp.storage.columns import MAX_ID
+from webapp.storage.expressions import Joined
 
 Numbers = NDArray[Any]
 # Beside its source's columns and `id`, a block has `kind`, which is a place in its `kind_hash` and
@@ -25,12 +27,7 @@ _NONE = np.zeros(0, np.int8)
 
 
 def _as_texts(query: Any) -> Query:
-    return select(*map(_joined, query.subquery().c))
-
-
-def _joined(column: ColumnElement[Any]) -> ColumnElement[Any]:
-    """Many values come back far sooner as one text than as many rows."""
-    return func.aggregate_strings(cast(column, Text), ",")
+    return select(*map(Joined, query.subquery().c))
 
 
 def _parsed(text: str | None) -> Numbers:
@@ -47,7 +44,7 @@ def _queries(source: Source) -> tuple[Query, Query]:
     key = source.table.c.id
     inside = key > bindparam("after"), key <= bindparam("last")
     named = (column.label(name) for name, column in source.columns.items())
-    kinds = select(_joined(key), *source.kind).where(*inside).group_by(*source.kind)
+    kinds = select(Joined(key), *source.kind).where(*inside).group_by(*source.kind)
     return _as_texts(select(key, *named).where(*inside)), kinds
 
 
@@ -73,7 +70,8 @@ class Reader:
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
-        self._columns: dict[tuple[Source, *tuple[Range, ...]], Columns] = {}
+        # Not the `Columns`, which refer back: such a cycle would keep the arrays for long.
+        self._columns: dict[tuple[Source, *tuple[Range, ...]], Block] = {}
         self._afresh: dict[tuple[Source, Range], list[Block]] = {}
 
     def numbers(self, query: Any) -> list[Numbers]:
@@ -85,7 +83,7 @@ class Reader:
     ) -> Columns:
         """At least the rows in which this column lies from `low` to `high`."""
         ranges = ranges_of(self.connection, source, name, low, high)
-        return self._columns.setdefault((source, *ranges), Columns(self, source, ranges))
+        return Columns(self, source, ranges, self._columns.setdefault((source, *ranges), {}))
 
     def pieces(self, source: Source, name: str, ranges: Sequence[Range]) -> Iterator[Numbers]:
         which: dict[str, object] = {"source": source.table.name, "name": name}
@@ -114,27 +112,33 @@ def _stored() -> Query:
     return query.where(BLOCKS.c.last_id.between(bindparam("after"), bindparam("last")))
 
 
+@dataclass(frozen=True, slots=True)
 class Columns:
     """Rows in the order of their ids. Each column is read when it is first asked for."""
 
-    def __init__(self, reader: Reader, source: Source, ranges: Sequence[Range]) -> None:
-        self.reader, self.source, self._ranges = reader, source, ranges
-        self._read: Block = {}
+    reader: Reader
+    source: Source
+    ranges: Sequence[Range]
+    read: Block
 
     def __getitem__(self, name: str) -> Numbers:
-        if name not in self._read:
-            self._read[name] = np.concatenate([_NONE, *self._pieces(name)])
-        return self._read[name]
+        if name not in self.read:
+            self.read[name] = np.concatenate(list(self._pieces(name)))
+        return self.read[name]
 
     def _pieces(self, name: str) -> Iterator[Numbers]:
-        return self.reader.pieces(self.source, name, self._ranges)
+        return self.reader.pieces(self.source, name, self.ranges)
 
-    @functools.cached_property
+    @property
     def kinds(self) -> tuple[Numbers, Numbers]:
         """The id of one row of each kind, and for each row the place of its kind among those."""
-        hashes = list(self._pieces("kind_hash"))
-        _, first, places = np.unique(np.concatenate(hashes), return_index=True, return_inverse=True)
-        by_block = np.split(places.astype(np.int32), np.cumsum([len(some) for some in hashes]))
-        local = self._pieces("kind")
-        each = [known.take(some) for known, some in zip(by_block, local, strict=False)]
-        return self["kind_example"][first], np.concatenate(each)
+        if "examples" not in self.read:
+            hashes = list(self._pieces("kind_hash"))
+            _, first, places = np.unique(
+                np.concatenate(hashes), return_index=True, return_inverse=True
+            )
+            by_block = np.split(places.astype(np.int32), np.cumsum([len(some) for some in hashes]))
+            each = map(np.take, by_block, self._pieces("kind"))
+            self.read["places"] = np.concatenate(list(each))
+            self.read["examples"] = self["kind_example"][first]
+        return self.read["examples"], self.read["places"]
