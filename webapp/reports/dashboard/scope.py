@@ -33,40 +33,36 @@ class Scope:
 
     def __init__(self, connection: Connection, filters: Filters) -> None:
         self.connection, self.filters = connection, filters
-        self._generations: dict[tuple[int, int], Rows] = {}
+        self._found: dict[tuple[Where, int, int], Rows] = {}
         self._searched_from = MAX_ID
 
     def generations(self, period: Period | None = None) -> Rows:
-        filters = self.filters
-        period = period or filters.period
-        first, last = period.microseconds
-        for (low, high), known in self._generations.items():
-            if low <= first and last <= high:
-                return known.between("time", first, last) if (low, high) != (first, last) else known
-        by_row = filters.context or filters.trace
-        found = self._rows(self._during(CALLS, period), conditions.of_generations, by_row=by_row)
-        found = self._generations[first, last] = self._saying(found.between("time", first, last))
-        return found
+        by_row = self.filters.context or self.filters.trace
+        return self._during(CALLS, conditions.of_generations, period, by_row)
 
     def turns(self, period: Period | None = None, where: Where = conditions.of_turns) -> Rows:
-        filters, period = self.filters, period or self.filters.period
-        by_row = filters.context or filters.trace or filters.tool
-        found = self._rows(self._during(RUNS, period), where, by_row=by_row)
-        return self._saying(found.between("time", *period.microseconds))
+        by_row = self.filters.context or self.filters.trace or self.filters.tool
+        return self._during(RUNS, where, period, by_row)
 
     def tool_calls(self) -> Rows:
         from webapp.reports.packed.rows import Rows
 
         filters = self.filters
-        found = Rows.of(self._during(STEPS, filters.period), *conditions.of_calls(filters))
-        found = found.between("time", *filters.period.microseconds)
+        columns = self.reader.columns(STEPS, "time", *(times := filters.period.microseconds))
+        found = Rows.of(columns, *conditions.of_calls(filters)).between("time", *times)
         if not (len(found) and (conditions.of_callers(filters) or filters.text)):
             return found
         later = self.reader.columns(RUNS, "id", int(found["run"].min()))
         return found.among("run", self._saying(self._rows(later, conditions.of_callers))["id"])
 
-    def _during(self, source: Source, period: Period) -> Columns:
-        return self.reader.columns(source, "time", *period.microseconds)
+    def _during(self, source: Source, where: Where, period: Period | None, by_row: object) -> Rows:
+        first, last = (period or self.filters.period).microseconds
+        for (known_where, low, high), known in self._found.items():
+            if known_where is where and low <= first and last <= high:
+                return known if (low, high) == (first, last) else known.between("time", first, last)
+        found = self._rows(self.reader.columns(source, "time", first, last), where, by_row=by_row)
+        found = self._found[where, first, last] = self._saying(found.between("time", first, last))
+        return found
 
     def _rows(self, columns: Columns, where: Where, *, by_row: object = None) -> Rows:
         """`by_row` is true if a row's kind and owner do not tell whether it is wanted."""

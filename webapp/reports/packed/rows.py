@@ -25,6 +25,14 @@ def _named_tuple(*names: str) -> Any:
     return namedtuple("Kind", names)
 
 
+def _least(values: Numbers, count: int) -> Numbers:
+    """The places of the least values, in order. The earlier wins a tie."""
+    some = np.arange(len(values))
+    if count < len(values):
+        some = np.flatnonzero(values <= np.partition(values, count - 1)[count - 1])
+    return some[np.argsort(values[some], kind="stable")[:count]]
+
+
 @dataclass(frozen=True, slots=True)
 class Rows:
     columns: Columns | Block
@@ -144,17 +152,17 @@ class Rows:
     def ranked(self, name: str, *percents: int) -> list[int]:
         """Percentiles by nearest rank, of the values that are not negative. With none, none."""
         values = self[name]
-        values = np.sort(values[values >= 0])
-        return [int(values[-(-len(values) * p // 100) - 1]) for p in percents if len(values)]
+        if not len(values := values[values >= 0]):
+            return []
+        ranks = [-(-len(values) * percent // 100) - 1 for percent in percents]
+        found: list[int] = np.partition(values, ranks)[ranks].tolist()
+        return found
 
     def first(self, name: str, count: int, *, descending: bool) -> Rows:
         """In the order of this column, and then of their ids."""
-        values = -self[name].astype(np.int64) if descending else self[name]
-        some = np.arange(len(values))
-        if count < len(values):
-            some = np.flatnonzero(values <= np.partition(values, count - 1)[count - 1])
-        some = some[::-1] if descending else some
-        return self._at(some[np.argsort(values[some], kind="stable")[:count]])
+        if not descending:
+            return self._at(_least(self[name], count))
+        return self._at(len(self) - 1 - _least(~self[name][::-1], count))
 
     def largest(self, name: str, by: str, count: int) -> dict[int, int]:
         """The values of `by` with the largest sums of `name`. The lesser wins a tie."""
@@ -162,5 +170,5 @@ class Rows:
         keys = keys[order]
         starts = np.flatnonzero(np.diff(keys, prepend=keys[:1] - 1))
         totals = np.add.reduceat(self[name][order], starts, dtype=np.int64)
-        top = np.argsort(-totals, kind="stable")[:count]
+        top = _least(-totals, count)
         return dict(zip(keys[starts[top]].tolist(), totals[top].tolist(), strict=True))
