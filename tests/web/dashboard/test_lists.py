@@ -58,6 +58,15 @@ def test_pages_hold_each_row_once_in_every_order_and_both_ways(client, many, pat
         assert walk(client, last, "prev")[0] == pages[::-1]
 
 
+@pytest.mark.parametrize(("agent", "count"), [("shop", 120), ("desk", 0)])
+def test_an_agents_tool_calls_are_paged_as_they_are_exported(client, many, agent, count):
+    pages, _ = walk(client, f"/tools/calls?agent={agent}")
+
+    exported = [row["id"] for row in table(client.get(f"/tools/calls.csv?agent={agent}"))]
+    assert [row for page in pages for row in page] == exported
+    assert len(exported) == count
+
+
 def test_sorting_by_cost_puts_the_costliest_first_and_the_unpriced_last(client, many):
     costs = [row["cost_usd"] for row in table(client.get("/generations.csv?sort=-cost"))]
 

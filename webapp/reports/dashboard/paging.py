@@ -128,12 +128,13 @@ class PackedListing(Listing):
     """An index serves the order of time. Any other order, and the text, need packed columns."""
 
     rows: Callable[[Scope], Rows]  # With a column for each of `sorts`.
+    is_indexed: Callable[[Filters], bool] = lambda _: True  # Whether that index holds the filters.
 
     def count(self, scope: Scope) -> int:
         return len(self.rows(scope))
 
     def _first(self, scope: Scope, order: Order, count: int) -> list[Mark]:
-        if order.name != "time":
+        if order.name != "time" or not self.is_indexed(scope.filters):
             return self._ranked(scope, order, count)
         if not scope.filters.text:
             return super()._first(scope, order, count)
