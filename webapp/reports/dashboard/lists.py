@@ -103,5 +103,5 @@ TOOL_CALLS = PackedListing(
     ],
     sorts=_sorts(STEPS, "duration"),
     rows=Scope.tool_calls,
-    is_indexed=lambda filters: not (filters.agent or filters.model),
+    is_indexed=lambda f: not (f.agent or f.model or f.statuses or f.cached),
 )
