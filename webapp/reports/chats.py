@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import Text, case, cast, func, select, tuple_
+from sqlalchemy import Text, cast, func, select, tuple_
 
 from webapp.providers.text import dump_json
+from webapp.reports.dashboard.spending import SUMS
 from webapp.reports.transcript import AnyRow
 from webapp.storage import AgentContext, AgentGeneration, AgentMessage, AgentRun, LedgerEntry
 from webapp.storage.database import database
@@ -53,16 +54,10 @@ def list_chats(
 
 @dataclass(slots=True)
 class ChatUsage:
-    spent: AnyRow  # `cost_nano`, `generation_count`, `unpriced_count` and `estimated_count`.
+    spent: AnyRow  # The fields of a `Spend`.
     latest: AnyRow | None  # The `provider`, `model` and `tokens` of the active branch's last reply.
 
 
-_SPENT = select(
-    func.coalesce(func.sum(LedgerEntry.cost_nano), 0).label("cost_nano"),
-    func.count().label("generation_count"),
-    func.count(case((LedgerEntry.cost_source == "unknown", 1))).label("unpriced_count"),
-    func.count(case((LedgerEntry.cost_source == "estimated", 1))).label("estimated_count"),
-)
 _LATEST = (
     select(LedgerEntry.provider, LedgerEntry.model)
     .add_columns((LedgerEntry.input_tokens + LedgerEntry.output_tokens).label("tokens"))
@@ -77,6 +72,6 @@ _LATEST = (
 
 def chat_usage(chat: AgentContext) -> ChatUsage:
     with database().read() as connection:
-        spent = connection.execute(_SPENT.where(LedgerEntry.context_id == chat.id)).one()
+        spent = connection.execute(select(*SUMS).where(LedgerEntry.context_id == chat.id)).one()
         latest = connection.execute(_LATEST, {"leaf": chat.leaf_id, "root": 0}).first()
     return ChatUsage(spent, latest)

@@ -16,10 +16,11 @@ from sqlalchemy import ColumnElement, Connection, Table, case, func, select
 
 from webapp.providers.exchange import Json
 from webapp.reports.dashboard.conditions import IS_OUTERMOST, ledger, not_a_trial, runs, spans
-from webapp.reports.packed.sources import MICROSECONDS_TAKEN, TOKEN_KINDS
+from webapp.reports.packed.sources import MICROSECONDS_TAKEN
 from webapp.storage import AgentRun, LedgerEntry, Span
 from webapp.storage.admin_settings import edit_setting, read_settings
 from webapp.storage.database import database
+from webapp.storage.ledger import TOKEN_KINDS
 
 KEY = "metrics"
 MAX_LABEL_VALUES = 50  # For each of agent, model and tool. Later ones count as `OTHER`.

@@ -13,6 +13,8 @@ from webapp.storage.base import Json, Record
 from webapp.storage.columns import to_dollars, to_nano
 
 CostSource = Literal["reported", "computed", "estimated", "unknown"]
+TOKEN_KINDS = ("input", "cached", "cache_write", "output", "reasoning")
+TOKEN_COLUMNS = tuple(f"{kind}_tokens" for kind in TOKEN_KINDS)
 IS_PENDING = text("status = 'pending'")
 
 

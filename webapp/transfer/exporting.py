@@ -11,15 +11,9 @@ from webapp.rendering.formats import exact_money
 from webapp.reports.transcript import REASONING
 from webapp.storage import AgentContext, AgentGeneration, AgentMessage, AgentRun, LedgerEntry
 from webapp.storage.base import Json
+from webapp.storage.ledger import TOKEN_COLUMNS
 
 FORMAT, VERSION = "glassdesk.chat", 1
-TOKEN_COLUMNS = (
-    "input_tokens",
-    "cached_tokens",
-    "cache_write_tokens",
-    "output_tokens",
-    "reasoning_tokens",
-)
 _CALL_FACTS = ("trace_id", "agent", "provider", "model", "purpose", "tool", "status", "duration_ms")
 CALL_COLUMNS = ("created_at", *_CALL_FACTS, *TOKEN_COLUMNS, "cost_usd", "cost_source")
 _OPTIONAL = ("tool_calls", "tool_call_id", "tool_name", "tool_arguments", "duration_ms")

@@ -9,7 +9,8 @@ from decimal import Decimal
 from webapp.providers.text import dump_json
 from webapp.rendering.formats import pretty
 from webapp.storage.base import Json
-from webapp.transfer.exporting import TOKEN_COLUMNS, active_branch
+from webapp.storage.ledger import TOKEN_COLUMNS
+from webapp.transfer.exporting import active_branch
 
 CSV_COLUMNS = (
     *("title", "message", "parent", "on_active_branch", "created_at", "role", "status", "content"),

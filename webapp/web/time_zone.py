@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 from urllib.parse import unquote
+from zoneinfo import ZoneInfo
 
 from flask import Blueprint, request
 
@@ -14,12 +15,12 @@ from webapp.web.access import me
 bp = Blueprint("time_zone", __name__)
 
 
-def _zone_name() -> str:
-    return unquote(request.cookies.get("tz", ""))
+def browser_zone() -> ZoneInfo | None:
+    return zone_named(unquote(request.cookies.get("tz", "")))
 
 
 def _local(moment: datetime) -> datetime:
-    return moment.astimezone(zone_named(_zone_name()) or UTC)
+    return moment.astimezone(browser_zone() or UTC)
 
 
 @bp.app_template_filter()
@@ -36,6 +37,6 @@ def local_time(moment: datetime) -> str:
 def _remember() -> None:
     if request.endpoint not in ("turns.create_chat", "turns.create"):
         return
-    user, name = me(), _zone_name()
-    if name and name != user.time_zone and (zone := zone_named(name)):
+    user, zone = me(), browser_zone()
+    if zone and zone.key != user.time_zone:
         database().write(lambda c: update_row(c, User, user.id, {"time_zone": zone.key}))

@@ -81,12 +81,14 @@ def running_now(scope: Scope) -> list[AnyRow]:
         func.substr(runs.input_prompt, 1, 160).label("question"),
         select(User.name).where(User.id == runs.owner_id).scalar_subquery().label("user"),
     ).where(runs.id.in_(unfinished), *conditions.of_turns(scope.filters))
-    found = scope.connection.execute(query.order_by(runs.id.desc())).all()
-    if found and scope.filters.text:
-        turns = scope.turns(Period(scope.filters.zone))
-        matched = set(turns.among("id", [row.id for row in found])["id"].tolist())
-        found = [row for row in found if row.id in matched]
-    return list(found[: MAX_RUNNING + 1])
+    newest, count = query.order_by(runs.id.desc()), MAX_RUNNING + 1
+    if not scope.filters.text:
+        return list(scope.connection.execute(newest.limit(count)))
+    if not (found := scope.connection.execute(newest).all()):
+        return []
+    turns = scope.turns(Period(scope.filters.zone, min(row.created_at for row in found)))
+    matched = set(turns.having("finished", False)["id"].tolist())
+    return [row for row in found if row.id in matched][:count]
 
 
 @dataclass(frozen=True, slots=True)

@@ -71,8 +71,8 @@ def _said(connection: Connection, text: str, messages: Ids | None) -> Select[Any
         return select(found)
     ids = unindexed(messages.subquery().c[0])
     first, last = connection.execute(select(func.min(ids), func.max(ids))).one()
-    # Adding 0 keeps the planner from beginning the search anew for each id.
-    return select(found).where(found.between(first or 0, last or 0), (found + 0).in_(messages))
+    among = unindexed(found).in_(messages)  # Or the search would begin anew for each id.
+    return select(found).where(found.between(first or 0, last or 0), among)
 
 
 def _matching(connection: Connection, text: str, among: Sequence[int] | None = None) -> Ids:

@@ -16,10 +16,10 @@ from webapp.reports.dashboard.conditions import ledger
 from webapp.reports.dashboard.filters import NONE
 from webapp.reports.dashboard.periods import DAY, Period, Timeline
 from webapp.reports.dashboard.scope import Scope
-from webapp.reports.packed.sources import TOKEN_KINDS
 from webapp.storage import User
 from webapp.storage.columns import moment_at, to_nano
 from webapp.storage.expressions import Column
+from webapp.storage.ledger import TOKEN_COLUMNS, TOKEN_KINDS
 
 if TYPE_CHECKING:
     from webapp.reports.packed.rows import Kind, Rows
@@ -45,7 +45,7 @@ SUMS = (
     func.count().filter(_ESTIMATED).label("estimated_count"),
     _whole(func.sum(ledger.cost_nano).filter(_ESTIMATED), "estimated_nano"),
 )
-TOKENS = tuple(_sum(f"{kind}_tokens") for kind in TOKEN_KINDS)
+TOKENS = tuple(map(_sum, TOKEN_COLUMNS))
 
 
 @dataclass(slots=True)
@@ -220,10 +220,11 @@ def projection(scope: Scope) -> Projection:
     assert month.end is not None
     so_far = spent(scope.generations(month))
     lately = spent(scope.generations(Period(zone, now - PACE_OVER, now)))
+    if not lately.cost_nano:
+        return Projection(month, so_far, so_far.cost_nano)
     # Someone who began yesterday has not been idle for the other six days.
     calls = scope.generations(Period(zone, now - 2 * PACE_OVER, now - PACE_OVER))
-    calls = calls or scope.generations(Period(zone, None, now))
-    began = moment_at(int(calls["time"].min())) if calls else now
+    began = moment_at(int((calls or scope.generations(Period(zone, None, now)))["time"].min()))
     in_use = min(PACE_OVER, max(DAY, now - began))
     rest = round(lately.cost_nano * ((month.end - now) / in_use))
     return Projection(month, so_far, so_far.cost_nano + rest)

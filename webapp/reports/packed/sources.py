@@ -8,10 +8,10 @@ from sqlalchemy import BigInteger, ColumnElement, Table, case, cast, func, selec
 
 from webapp.storage import AgentMessage, AgentRun, LedgerEntry, Span
 from webapp.storage.expressions import as_number
+from webapp.storage.ledger import TOKEN_KINDS
 from webapp.storage.runs import IS_TRIAL
 from webapp.storage.spans import IS_TOOL_CALL
 
-TOKEN_KINDS = ("input", "cached", "cache_write", "output", "reasoning")
 _ledger, _runs = LedgerEntry.__table__.c, AgentRun.__table__.c
 _spans, _messages = Span.__table__.c, AgentMessage.__table__.c
 MICROSECONDS_TAKEN = as_number(_runs.finished_at) - as_number(_runs.started_at)

@@ -13,10 +13,11 @@ from werkzeug.exceptions import BadRequest
 from webapp.reports.dashboard.choices import choices_for
 from webapp.reports.dashboard.conditions import FAILURES
 from webapp.reports.dashboard.filters import NONE, STATUSES, Filters
-from webapp.reports.dashboard.periods import RANGES, FilterError, Period, zone_named
+from webapp.reports.dashboard.periods import RANGES, FilterError, Period
 from webapp.web.access import me
 from webapp.web.audit import audit_read
 from webapp.web.downloads import csv_bytes, download
+from webapp.web.time_zone import browser_zone
 
 bp = Blueprint("dashboard", __name__)
 _WHEN = ("range", "from", "to")
@@ -48,7 +49,7 @@ class Here:
         self.query, self.fixed = self.asked | fixed, fixed
         if default_range and not self.asked.keys() & _WHEN:
             self.query["range"] = default_range
-        usual = zone_named(request.cookies.get("tz", ""))
+        usual = browser_zone()
         self.filters = Filters.read(me(), {"tz": usual.key if usual else "UTC", **self.query})
         self.root, self._path = request.script_root, quote(request.path)
         self._year = self.filters.now.astimezone(self.filters.zone).year

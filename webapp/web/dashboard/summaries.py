@@ -1,5 +1,6 @@
 """The overview and the costs."""
 
+from operator import attrgetter
 from typing import Any
 
 from flask import Response
@@ -9,9 +10,9 @@ from webapp.reports.dashboard import activity, spending
 from webapp.reports.dashboard.periods import FilterError
 from webapp.reports.dashboard.scope import looking_at
 from webapp.reports.dashboard.spending import DIMENSIONS, Dimension, Spend
-from webapp.reports.packed.sources import TOKEN_KINDS
 from webapp.storage.budgets import Budgets
 from webapp.storage.columns import to_dollars
+from webapp.storage.ledger import TOKEN_COLUMNS
 from webapp.web.audit import audit_list
 from webapp.web.dashboard import charts
 from webapp.web.dashboard.lists import dollars
@@ -19,7 +20,6 @@ from webapp.web.dashboard.page import Here, bp, export
 
 _SHOWN_ROWS = 8
 _SPEND = ("cost_usd", "estimated_usd", "generation_count", "unpriced_count", "estimated_count")
-_TOKENS = [f"{kind}_tokens" for kind in TOKEN_KINDS]
 
 
 @bp.get("/overview")
@@ -105,8 +105,9 @@ def costs_csv() -> Response:
     with looking_at(here.filters) as scope:
         if "by" in here.query:
             parts = spending.totals_by(scope, by := _dimension(here))
-            rows = [[k, *_figures(t), *(getattr(t, n) for n in _TOKENS)] for k, t in parts.items()]
-            return export(f"costs by {by}", [by, *_SPEND, *_TOKENS], rows)
+            tokens = attrgetter(*TOKEN_COLUMNS)
+            rows = [[key, *_figures(part), *tokens(part)] for key, part in parts.items()]
+            return export(f"costs by {by}", [by, *_SPEND, *TOKEN_COLUMNS], rows)
         timeline = scope.timeline()
         spent = spending.over_time(scope, timeline, None)
     edges = [here.local(edge).isoformat() for edge in timeline.edges]
