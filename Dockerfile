@@ -1,9 +1,15 @@
-FROM python:3.11-slim-bookworm AS build
+FROM node:26-trixie-slim AS node
+
+FROM python:3.14-slim-trixie AS build
+# Node.js only fetches the browser libraries, and stays out of the final image.
+RUN apt-get update && apt-get install -y --no-install-recommends libatomic1
+COPY --from=node /usr/local /opt/node
+ENV PATH=$PATH:/opt/node/bin
 COPY . /src
 RUN python -m venv /opt/glassdesk \
     && /opt/glassdesk/bin/pip install --no-cache-dir "/src[postgresql,redis,telemetry]"
 
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-trixie
 # The embedded model's server needs libgomp. tini reaps the programs that tools leave behind.
 RUN apt-get update \
     && apt-get install -y --no-install-recommends libgomp1 tini \

@@ -64,7 +64,8 @@ class Running:
 def peer_environment(name: str) -> Path:
     venv = PEERS / name
     if not (venv / "installed").exists():
-        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+        python = "python3.11" if name == "open-webui" else sys.executable  # It refuses ours.
+        subprocess.run([python, "-m", "venv", venv], check=True)
         subprocess.run([venv / "bin/pip", "install", "-q", *PACKAGES[name]], check=True)
         (venv / "installed").touch()
     return venv

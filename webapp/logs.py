@@ -5,10 +5,8 @@ import os
 import re
 from collections.abc import Generator
 from contextvars import ContextVar
-from typing import TypeVar
 from urllib.parse import unquote
 
-T = TypeVar("T")
 current_trace: ContextVar[str | None] = ContextVar("current_trace", default=None)
 
 _HIDDEN = "[hidden]"
@@ -61,7 +59,7 @@ def set_up_logging(level: str) -> None:
     logging.getLogger("webapp").setLevel(level)
 
 
-def in_trace(trace_id: str, events: Generator[T, None, None]) -> Generator[T, None, None]:
+def in_trace[T](trace_id: str, events: Generator[T]) -> Generator[T]:
     """The trace is current while `events` runs, and not while its caller does."""
     try:
         while True:

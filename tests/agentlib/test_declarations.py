@@ -61,6 +61,7 @@ MISTAKES = [
     ("ChatAgent", "@tool\ndef look(self, city): ...", "`city: str`"),
     ("ChatAgent", "@tool\ndef look(self, *cities: str): ...", "with names"),
     ("ChatAgent", "@tool\ndef look(self, who: User): ...", "or pydantic models"),
+    ("ChatAgent", "@tool\ndef look(self, who: Nobody): ...", "imported in its module"),
     ("ChatAgent", "@tool\ndef look(self, who: 'Nobody'): ...", "imported in its module"),
     ("ChatAgent", "@tool\ndef prompt(self): ...", "Rename it"),
     ("ChatAgent", "@tool\ndef größe(self): ...", "letters, digits, _ or -"),
@@ -92,6 +93,20 @@ def test_an_action_that_returns_no_prompt_says_what_to_return(database):
 
     with pytest.raises(DeclarationError, match=r"return self\.prompt"):
         MuteAgent().answer()
+
+
+def test_an_action_and_a_field_may_name_a_type_that_is_defined_later(provider):
+    class CartAgent(ApplicationAgent):
+        cart: Cart | None = None
+
+        @action
+        def review(self, other: Cart):
+            return self.prompt("Check it")
+
+    class Cart: ...
+
+    provider.reply("Fine.")
+    assert CartAgent(cart=Cart()).review(Cart()).generate().output == "Fine."
 
 
 def test_fields_are_passed_by_keyword_and_a_wrong_one_is_refused():

@@ -12,6 +12,11 @@ from werkzeug.serving import make_server
 @pytest.fixture(scope="module")
 def issuer():
     import oidc_provider_mock
+    from authlib.oauth2 import OAuth2Request
+
+    # The mock reads these where they were before Authlib 1.10. Our own side never uses the class.
+    OAuth2Request.redirect_uri = property(lambda request: request.payload.redirect_uri)
+    OAuth2Request.data = property(lambda request: request.payload.data)
 
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     provider = oidc_provider_mock.app(require_nonce=True)

@@ -2,9 +2,10 @@
 
 import functools
 import inspect
+from annotationlib import Format
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar, cast, overload
+from typing import Any, cast, overload
 
 from pydantic import BaseModel
 
@@ -22,14 +23,12 @@ from webapp.providers.exchange import Json, Options
 from webapp.providers.text import clean
 from webapp.storage.messages import StoredMessage
 
-A = TypeVar("A", bound=Callable[..., Prompt[Any]])
-M = TypeVar("M", bound=BaseModel)
 MAX_TRACE_ID = 200
 
 
-def action(method: A) -> A:
+def action[A: Callable[..., Prompt[Any]]](method: A) -> A:
     """Mark a method that returns a prompt. Each action keeps its own thread."""
-    signature = inspect.signature(method)
+    signature = inspect.signature(method, annotation_format=Format.FORWARDREF)
 
     @functools.wraps(method)
     def run(agent: AgentBase, /, *args: Any, **kwargs: Any) -> Prompt[Any]:
@@ -64,7 +63,7 @@ class ApplicationAgent(AgentBase):
         trace_id: str | None = None,
     ) -> Prompt[str]: ...
     @overload
-    def prompt(
+    def prompt[M: BaseModel](
         self,
         message: str | None = None,
         *,
@@ -150,7 +149,7 @@ class ApplicationAgent(AgentBase):
     @overload
     def resume(self, run_id: int, decisions: Mapping[int, bool]) -> Prompt[Any]: ...
     @overload
-    def resume(
+    def resume[M: BaseModel](
         self, run_id: int, decisions: Mapping[int, bool], *, output: type[M]
     ) -> Prompt[M]: ...
     def resume(

@@ -1,14 +1,12 @@
 """What `ApplicationAgent` and every mixin share: fields, settings, and the hooks of a turn."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import inspect
 from collections.abc import Sequence
 from contextlib import suppress
 from decimal import Decimal
-from typing import Any, ClassVar, TypeVar, dataclass_transform
+from typing import Any, ClassVar, dataclass_transform
 
 from sqlalchemy.orm import Session
 
@@ -21,8 +19,6 @@ from webapp.agentlib.tool_schemas import Tool, method_tool
 from webapp.providers.exchange import Json
 from webapp.storage import ContextBase, User
 from webapp.storage.base import record_key, slug_of
-
-D = TypeVar("D", bound="Declaration")
 
 
 class Declaration:
@@ -109,7 +105,7 @@ class AgentBase:
                 member.check(cls)
 
     @classmethod
-    def declarations(cls, kind: type[D]) -> list[D]:
+    def declarations[D: Declaration](cls, kind: type[D]) -> list[D]:
         """In the order declared, inherited ones first."""
         return [member for member in cls._members.values() if isinstance(member, kind)]
 

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from datetime import timedelta
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, Protocol, cast
 
 from sqlalchemy import Connection, or_, select
 from sqlalchemy.exc import SQLAlchemyError
@@ -19,7 +19,6 @@ from webapp.storage.base import insert_if_new, record_key
 from webapp.storage.columns import now
 from webapp.storage.database import database
 
-T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
@@ -80,7 +79,7 @@ class ToolCache:
         self.store: CacheStore = TableStore()
         self.enabled = True
 
-    def fetch(
+    def fetch[T](
         self,
         compute: Callable[[], T],
         *,

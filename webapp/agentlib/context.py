@@ -1,19 +1,15 @@
 """`HasContext`: conversations that outlive the process."""
 
-from __future__ import annotations
-
 import re
 import sys
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Final, Literal, Self, overload
 
 from webapp.agentlib.base import AgentBase, Declaration, identities
 from webapp.agentlib.errors import DeclarationError
-from webapp.agentlib.thread import C_co, Context
+from webapp.agentlib.thread import Context
 from webapp.providers.exchange import Json
 from webapp.storage import AgentContext, ContextBase, GenerationBase, MessageBase, Record
 
-C = TypeVar("C", bound=ContextBase)
-R = TypeVar("R", bound=Record)
 Contextual = str | Literal[False] | None
 _FLAT_NAME = re.compile(
     r"(?P<verb>load|create)_(?P<a>\w+)"
@@ -22,11 +18,12 @@ _FLAT_NAME = re.compile(
 )
 
 
-class ContextDeclaration(Declaration, Generic[C_co]):
+class ContextDeclaration[C: ContextBase](Declaration):
     mixin = "HasContext"
 
-    def __init__(self, model: type[C_co], contextual: Contextual, auto_save: bool) -> None:
-        self.model, self.contextual, self.auto_save = model, contextual, auto_save
+    def __init__(self, model: type[C], contextual: Contextual, auto_save: bool) -> None:
+        self.model: Final = model  # So that a subclass may declare a narrower one.
+        self.contextual, self.auto_save = contextual, auto_save
 
     def check(self, cls: type[AgentBase]) -> None:
         if self.contextual and self.contextual not in cls.field_names():
@@ -35,17 +32,17 @@ class ContextDeclaration(Declaration, Generic[C_co]):
                 f"Add `{self.contextual}: YourModel` to the class."
             )
 
-    def handle(self, agent: HasContext) -> Context[C_co]:
+    def handle(self, agent: HasContext) -> Context[C]:
         return Context(agent, self)
 
     @overload
     def __get__(self, agent: None, owner: type) -> Self: ...
     @overload
-    def __get__(self, agent: HasContext, owner: type) -> Context[C_co]: ...
-    def __get__(self, agent: HasContext | None, owner: type) -> Self | Context[C_co]:
+    def __get__(self, agent: HasContext, owner: type) -> Context[C]: ...
+    def __get__(self, agent: HasContext | None, owner: type) -> Self | Context[C]:
         if agent is None:
             return self
-        handle: Context[C_co] = vars(agent).setdefault(self.name, self.handle(agent))
+        handle: Context[C] = vars(agent).setdefault(self.name, self.handle(agent))
         return handle
 
 
@@ -54,7 +51,7 @@ def has_context(
     *, contextual: Contextual = None, auto_save: bool = True
 ) -> ContextDeclaration[AgentContext]: ...
 @overload
-def has_context(
+def has_context[C: ContextBase](
     *,
     contextual: Contextual = None,
     auto_save: bool = True,
@@ -85,7 +82,7 @@ def has_context(
     return ContextDeclaration(model, contextual, auto_save)
 
 
-def _partner(model: type[ContextBase], base: type[R], kind: str) -> type[R]:
+def _partner[R: Record](model: type[ContextBase], base: type[R], kind: str) -> type[R]:
     """`ChatSession` goes with `ChatSessionMessage` or `ChatMessage`, from the same module."""
     known: type[R] | None = vars(model).get(f"{kind}_model")
     stems = (model.__name__, re.sub("(Context|Session)$", "", model.__name__))

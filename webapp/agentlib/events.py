@@ -1,21 +1,15 @@
 """What happens during a turn. A change of state is committed before its event is seen."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
-from typing import Any, Generic
-
-from typing_extensions import TypeVar
+from typing import Any
 
 from webapp.providers.exchange import Completion, Json, Usage
 from webapp.storage import AgentRun, Approval
 
-T = TypeVar("T", default=str)
 
-
-class Reply(Generic[T]):
+class Reply[T = str]:
     """How a turn ended: `complete`, `waiting` for approvals, or `cancelled`."""
 
     def __init__(self, status: str, text: str, output: T | None = None) -> None:

@@ -1,7 +1,5 @@
 """A running turn's record. Writes wait for the next commit, and their events wait with them."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import logging

@@ -1,7 +1,5 @@
 """`HasMemory`: notes about a subject, which agents write and read through two tools."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Annotated, Self, overload
 

@@ -1,7 +1,5 @@
 """The one way to call a model: its rows are committed before the call, and settled after it."""
 
-from __future__ import annotations
-
 import itertools
 import queue
 import time

@@ -96,6 +96,6 @@ def misfit(schema: Json, value: Any) -> str | None:
     bounded = extend(Draft202012Validator, {n: counted(k) for n, k in keywords.items()})
     try:
         found = next(bounded(schema, registry=Registry()).iter_errors(value), None)
-    except (RecursionError, Unresolvable):
+    except RecursionError, Unresolvable:
         raise ValueError("A $ref in the schema leads nowhere, or back to itself.") from None
     return found and f"{found.json_path}: {found.message[:300]}"

@@ -55,7 +55,7 @@ def resumed_plan(agent: AgentBase, run_id: int, output: type[BaseModel] | None) 
     if state["output"] and output is None:
         try:
             output = pkgutil.resolve_name(state["output"])
-        except (ImportError, AttributeError, ValueError):
+        except ImportError, AttributeError, ValueError:
             raise LookupError(
                 f"Pass this run's output model, {state['output']}, as output=."
             ) from None

@@ -1,10 +1,10 @@
 """A turn that is ready to run."""
 
 from collections.abc import Generator
-from typing import Any, Generic
+from typing import Any
 
 from webapp.agentlib.base import AgentBase
-from webapp.agentlib.events import Event, Reply, T, TurnFinished, TurnPaused
+from webapp.agentlib.events import Event, Reply, TurnFinished, TurnPaused
 from webapp.agentlib.pausing import decide
 from webapp.agentlib.plan import Plan
 from webapp.agentlib.stopping import StopSignal
@@ -13,7 +13,7 @@ from webapp.logs import in_trace
 from webapp.storage import AgentRun
 
 
-class Prompt(Generic[T]):
+class Prompt[T = str]:
     """Nothing is sent until `generate` or `stream` is called."""
 
     def __init__(self, agent: AgentBase, plan: Plan) -> None:
@@ -30,7 +30,7 @@ class Prompt(Generic[T]):
 
     def stream(
         self, *, stop: StopSignal | None = None, run: AgentRun | None = None
-    ) -> Generator[Event, None, None]:
+    ) -> Generator[Event]:
         """Yield the turn's events. After `TurnFailed` its error is raised.
 
         Closing the stream stops the turn. `run` is a pending run for the turn to take up.

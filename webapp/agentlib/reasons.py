@@ -1,7 +1,5 @@
 """`HasReasons`: asks a model to think, and collects what it thought."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Self, overload
 

@@ -45,7 +45,7 @@ class Relay(RedisManager):  # type: ignore[misc]
         was_lost = False
         while True:
             try:
-                with self._shared.client.pubsub() as listener:  # type: ignore[no-untyped-call]
+                with self._shared.client.pubsub() as listener:
                     listener.subscribe(self.channel)
                     if was_lost:  # By then, every publisher has found Redis again too.
                         threading.Timer(RETRY_SECONDS * 2, self._have_pages_catch_up).start()
@@ -55,7 +55,7 @@ class Relay(RedisManager):  # type: ignore[misc]
                             listener.ping()
                         elif message["type"] == "message":
                             yield message["data"]
-            except (RedisError, OSError):
+            except RedisError, OSError:
                 time.sleep(RETRY_SECONDS / 2)
             was_lost = True
 

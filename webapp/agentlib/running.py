@@ -1,7 +1,5 @@
 """The tool call that this thread is running, for code that the tool calls."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field

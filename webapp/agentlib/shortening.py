@@ -147,7 +147,7 @@ class Shortener:
 
     def _summarise(
         self, model: Model, messages: Sequence[Json], cut: int, window: int
-    ) -> Generator[Event, None, None]:
+    ) -> Generator[Event]:
         lines = [f"Earlier: {self._summary}"] if self._summary else []
         lines += map(_as_line, messages[self._covered : cut])
         characters = window * 2  # About half of the window, in tokens.

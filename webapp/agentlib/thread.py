@@ -1,8 +1,6 @@
 """An agent's handle on one of its contexts."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from sqlalchemy import Connection
 
@@ -19,22 +17,21 @@ from webapp.storage.messages import read_branch
 if TYPE_CHECKING:
     from webapp.agentlib.context import ContextDeclaration, HasContext
 
-C_co = TypeVar("C_co", bound=ContextBase, covariant=True)
 _FROM_FIELD: Any = object()
 
 
-class Context(Generic[C_co]):
+class Context[C: ContextBase]:
     """It loads on first use, for the action that is running, unless it has been pinned."""
 
-    def __init__(self, agent: HasContext, declaration: ContextDeclaration[C_co]) -> None:
+    def __init__(self, agent: HasContext, declaration: ContextDeclaration[C]) -> None:
         self._agent, self._declaration = agent, declaration
         self._model = declaration.model
-        self._pinned: C_co | None = None
+        self._pinned: C | None = None
         self._subject: object = None
-        self._by_action: dict[str, C_co] = {}
+        self._by_action: dict[str, C] = {}
 
     @property
-    def record(self) -> C_co:
+    def record(self) -> C:
         """The row."""
         if (record := self.existing()) is None:
             name = self._declaration.name
@@ -43,7 +40,7 @@ class Context(Generic[C_co]):
             )
         return record
 
-    def existing(self) -> C_co | None:
+    def existing(self) -> C | None:
         """The row, or `None` when `contextual=False` and nothing has been loaded."""
         if self._pinned or self._declaration.contextual is False:
             return self._pinned
@@ -78,7 +75,7 @@ class Context(Generic[C_co]):
         else:
             self._by_action[self._agent.current_action] = self._by_id(context_id)
 
-    def _by_id(self, context_id: int) -> C_co:
+    def _by_id(self, context_id: int) -> C:
         found, owner = self._model.find(context_id), self._agent.owner
         if found is None or (owner and found.owner_id not in (None, owner.id)):
             raise LookupError(f"There is no context {context_id} for this user.")
@@ -119,7 +116,7 @@ class Context(Generic[C_co]):
         values["for_one_call"] = subject is None and running_call.get() is not None
         return values
 
-    def _find_or_create(self, subject: object) -> C_co:
+    def _find_or_create(self, subject: object) -> C:
         model, values = self._model, self._columns(subject)
         if subject is None:
             return model(**values).save()

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 from webapp.agentlib.errors import DeclarationError
 from webapp.providers.exchange import Json
 
-F = TypeVar("F", bound=Callable[..., Any])
 ToolResult = Mapping[str, Any] | Sequence[Any] | str | float | None
 Description = str | Callable[[Json], str]
 
@@ -44,7 +43,7 @@ class Marks:
     description: Description | None = None  # What a person reads while it runs.
     cache: CacheRule | None = None
 
-    def over(self, inherited: "Marks") -> "Marks":
+    def over(self, inherited: Marks) -> Marks:
         """These marks, with the inherited ones wherever they say nothing."""
         if self.is_tool:
             return self
@@ -71,7 +70,7 @@ def marks_of(function: object) -> Marks:
     return marks if isinstance(marks, Marks) else Marks()
 
 
-def _marking(**changes: Any) -> Callable[[F], F]:
+def _marking[F: Callable[..., Any]](**changes: Any) -> Callable[[F], F]:
     def mark(function: F) -> F:
         vars(function)["__tool_marks__"] = replace(marks_of(function), **changes)
         return function
@@ -85,16 +84,16 @@ def check_seconds(name: str, seconds: object) -> None:
 
 
 @overload
-def tool(function: F, /) -> F: ...
+def tool[F: Callable[..., Any]](function: F, /) -> F: ...
 @overload
-def tool(
+def tool[F: Callable[..., Any]](
     *,
     description: str | None = None,
     parameters: Mapping[str, Parameter] | None = None,
     approval: bool = False,
     timeout: float | None = None,
 ) -> Callable[[F], F]: ...
-def tool(
+def tool[F: Callable[..., Any]](
     function: F | None = None,
     /,
     *,
@@ -115,7 +114,9 @@ def tool(
     return mark(function) if function else mark
 
 
-def tool_description(description: Description | None = None) -> Callable[[F], F]:
+def tool_description[F: Callable[..., Any]](
+    description: Description | None = None,
+) -> Callable[[F], F]:
     """Announce each call with this text, with a function of its arguments, or with a default."""
     if "self" in getattr(getattr(description, "__code__", None), "co_varnames", ())[:1]:
         raise DeclarationError("Write `@tool_description()`, with the brackets, for a default.")
@@ -123,10 +124,12 @@ def tool_description(description: Description | None = None) -> Callable[[F], F]
 
 
 @overload
-def cached(function: F, /) -> F: ...
+def cached[F: Callable[..., Any]](function: F, /) -> F: ...
 @overload
-def cached(*, ttl: float | None = None, shared: bool = False) -> Callable[[F], F]: ...
-def cached(
+def cached[F: Callable[..., Any]](
+    *, ttl: float | None = None, shared: bool = False
+) -> Callable[[F], F]: ...
+def cached[F: Callable[..., Any]](
     function: F | None = None, /, *, ttl: float | None = None, shared: bool = False
 ) -> F | Callable[[F], F]:
     """Replay results for `ttl` seconds: to the same user, or to anyone if `shared`."""

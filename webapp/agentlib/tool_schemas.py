@@ -1,12 +1,11 @@
 """A tool as the loop sees it: a schema, a check of its arguments, and something to call."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import json
 import re
 import typing
+from annotationlib import Format
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated, Any
@@ -116,7 +115,7 @@ def _origin(cls: type, name: str) -> str:
 @functools.lru_cache(maxsize=4096)
 def _signature(method: Callable[..., Any]) -> inspect.Signature:
     """Without `self`."""
-    signature = inspect.signature(method)
+    signature = inspect.signature(method, annotation_format=Format.FORWARDREF)
     return signature.replace(parameters=list(signature.parameters.values())[1:])
 
 
@@ -131,7 +130,9 @@ class _Untitled(GenerateJsonSchema):
 def signature_schema(method: Callable[..., Any]) -> tuple[Json, Callable[[Json], Json]]:
     """A method's parameters as JSON Schema, and a check that converts arguments to their types."""
     where = method.__qualname__
-    if list(inspect.signature(method).parameters)[:1] != ["self"]:
+    if list(inspect.signature(method, annotation_format=Format.FORWARDREF).parameters)[:1] != [
+        "self"
+    ]:
         raise DeclarationError(f"{where} is a method. Make `self` its first parameter.")
     try:
         hints = typing.get_type_hints(method, include_extras=True)

@@ -1,7 +1,5 @@
 """`HasTools`: gathers an agent's tools from templates, methods and other sources."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Iterable
 from pathlib import Path

@@ -73,7 +73,7 @@ class Turn:
         self.began = 0.0
         self.timed = bool(run and run.first_token_ms is not None)
 
-    def stream(self) -> Generator[Event, None, None]:
+    def stream(self) -> Generator[Event]:
         journal, caller = self.journal, self.journal.caller
         with (
             heartbeat.watching(journal),
@@ -116,7 +116,7 @@ class Turn:
                 caller.report(event.text, True)
         return event
 
-    def _work(self) -> Generator[Event, None, None]:
+    def _work(self) -> Generator[Event]:
         opened = self._open()
         self.messages = opened.messages
         self.journal.announce(TurnStarted(self.journal.trace_id, bool(opened.approvals)))

@@ -30,7 +30,7 @@ class Uses:
     servers: dict[str, bool] = field(default_factory=dict)  # Whether its calls need approval.
 
     @classmethod
-    def of(cls, source: manifest.Manifest) -> "Uses":
+    def of(cls, source: manifest.Manifest) -> Uses:
         written = source.extra.get(KEY) or {}
         with source.origin.reporting():
             if not isinstance(written, dict) or written.keys() - {"tools", "servers"}:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 from sqlalchemy import Connection, func, select
 
@@ -18,7 +17,6 @@ from webapp.storage.database import database
 from webapp.storage.statements import insert_row, update_row
 from webapp.storage.stored_agents import renew_stamp
 
-T = TypeVar("T")
 MAX_AGENTS = 500
 _OURS = ("title", "judge")  # The ledger has Glassdesk's own calls under these names.
 
@@ -160,7 +158,7 @@ def _servers() -> list[str]:
         raise ChangeError(f"{error}.") from None
 
 
-def _stamped(job: Callable[[Connection], T]) -> T:
+def _stamped[T](job: Callable[[Connection], T]) -> T:
     def write(connection: Connection) -> T:
         renew_stamp(connection)
         return job(connection)

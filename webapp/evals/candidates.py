@@ -1,7 +1,5 @@
 """What is tried: instructions, models, settings and tool schemas, with no code behind them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from decimal import Decimal

@@ -174,6 +174,6 @@ def _misfit(schema: Json, text: str) -> str | None:
     fenced = _FENCED.fullmatch(text)
     try:
         value = _strict_json(fenced[1] if fenced else text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return "The reply is not JSON."
     return misfit(checked_schema(schema), value)

@@ -133,7 +133,7 @@ def parsed_arguments(written: object) -> Json | None:
         value = (
             written if isinstance(written, dict) else json.loads(str(written or "").strip() or "{}")
         )
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
     return value if isinstance(value, dict) and is_shallow(value) else None
 
@@ -172,7 +172,7 @@ def same(one: Any, other: Any) -> bool:
     if isinstance(one, dict) and isinstance(other, dict):
         return one.keys() == other.keys() and all(same(one[key], other[key]) for key in one)
     if isinstance(one, list) and isinstance(other, list):
-        return len(one) == len(other) and all(map(same, one, other))
+        return len(one) == len(other) and all(map(same, one, other, strict=True))
     return isinstance(one, bool) == isinstance(other, bool) and bool(one == other)
 
 

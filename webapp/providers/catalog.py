@@ -53,7 +53,7 @@ class Model:
     def reader(self, stops: Sequence[str] = ()) -> Reader:
         return ResponsesReader(stops) if self.dialect.api == "responses" else ChatReader(stops)
 
-    def afresh(self) -> "Model":
+    def afresh(self) -> Model:
         """The same model, to which none of its earlier reasoning state is sent."""
         return replace(self, dialect=replace(self.dialect, origin=f"{self.dialect.origin} afresh"))
 

@@ -17,7 +17,7 @@ class Endpoint:
     secrets: tuple[str, ...] = field(repr=False)
 
     @classmethod
-    def parse(cls, base_url: str, api_key: str | None, default_path: str = "") -> "Endpoint":
+    def parse(cls, base_url: str, api_key: str | None, default_path: str = "") -> Endpoint:
         """Raises `ValueError`, whose message may quote the URL."""
         url = urlsplit(base_url)
         if url.scheme not in ("http", "https") or not url.hostname or url.port == 0:

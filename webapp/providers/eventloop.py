@@ -5,17 +5,15 @@ import os
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any
 
 from webapp.scheduling import keep_to_core
-
-T = TypeVar("T")
 
 _loops: dict[int, asyncio.AbstractEventLoop] = {}  # By process: a fork inherits no thread.
 _starting = threading.Lock()
 
 
-def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
+def submit[T](work: Coroutine[Any, Any, T]) -> Future[T]:
     """Run `work` on the loop, which starts on first use. Cancelling the future cancels it."""
     return asyncio.run_coroutine_threadsafe(work, _loop())
 

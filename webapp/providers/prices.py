@@ -1,7 +1,5 @@
 """List prices, and the arithmetic that turns usage into dollars."""
 
-from __future__ import annotations
-
 import functools
 import threading
 from dataclasses import dataclass

@@ -102,7 +102,7 @@ class Reader:
         stray = b"".join(self._stray).removeprefix(b"error:").strip()
         try:
             said = parse_json(stray)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             said = None
         if is_error(said):
             return read_error(said)

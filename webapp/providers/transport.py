@@ -1,7 +1,5 @@
 """Sends a request through the `openai` SDK, and hands back its bytes once a tick."""
 
-from __future__ import annotations
-
 import asyncio
 import email.utils
 import math
@@ -187,7 +185,7 @@ def _refusal(response: Response) -> ProviderError:
         return WrongAddressError(f"it redirects to {target}", status=status)
     try:
         body = parse_json(response.content)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         body = None if response.text.lstrip().startswith("<") else response.text.strip()
     failure = read_error(body, status, _retry_after(response.headers))
     if status in (404, 405) and "model" not in failure.detail.lower():

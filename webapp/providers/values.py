@@ -70,7 +70,7 @@ def tool_call(call_id: str, name: str, raw: str, *, cut_short: bool) -> ToolCall
         if isinstance(arguments, str):  # Some models encode the object twice.
             arguments = _exact_json(arguments)
         arguments = {} if arguments is None else arguments
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         arguments = None
     usable = isinstance(arguments, dict) and is_shallow(arguments)
     return ToolCall(clean(call_id), clean(name), clean_all(arguments) if usable else None, raw)

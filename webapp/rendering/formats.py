@@ -78,7 +78,7 @@ def pretty(value: object, limit: int | None = None) -> str:
     if isinstance(value, str) and value[:1] in ("{", "[") and len(value) <= (limit or len(value)):
         try:
             value = json.loads(value)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return value
     text = value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
     if limit and len(text) > limit:

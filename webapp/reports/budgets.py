@@ -28,7 +28,7 @@ class Standing:
     limit: int
     use: Use
     # For everyone's budget: the people whom it covers and who have used it, most first.
-    people: list["Standing"] = field(default_factory=list)
+    people: list[Standing] = field(default_factory=list)
 
 
 def _uses(

@@ -4,8 +4,6 @@ The sums are stored with how far they reach and which rows were still open then.
 those rows and the newer ones, and deleting a chat takes nothing off a counter.
 """
 
-from __future__ import annotations
-
 import copy
 import threading
 from collections.abc import Callable, Iterable

@@ -1,7 +1,5 @@
 """A chat's turns as a page shows them. A load and a push both read them here."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any

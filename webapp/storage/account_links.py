@@ -1,7 +1,5 @@
 """One-time links that invite someone, or let them choose a new password."""
 
-from __future__ import annotations
-
 import secrets
 from datetime import datetime, timedelta
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from sqlalchemy import Connection, select
 from sqlalchemy.exc import IntegrityError
@@ -19,7 +19,6 @@ from webapp.storage.runs import AgentRun
 from webapp.storage.statements import update_row
 from webapp.storage.users import AccountError, SignIn, User, hash_password
 
-T = TypeVar("T")
 MAX_NOTE = 100
 _AT_ONCE = 50  # Other people's turns write in between.
 # On PostgreSQL the lock makes two admins take turns. SQLite has one writer anyway.
@@ -33,7 +32,7 @@ class LastAdminError(AccountError):
         super().__init__(f"{user.name} is the only active admin. Make someone else an admin first.")
 
 
-def _as_admin(actor: Actor, job: Callable[[Connection], T], ousting: User | None = None) -> T:
+def _as_admin[T](actor: Actor, job: Callable[[Connection], T], ousting: User | None = None) -> T:
     """Run `job` unless it would leave no admin, or its actor has just stopped being one."""
 
     def guarded(connection: Connection) -> T:

@@ -1,7 +1,5 @@
 """Personal keys for the API. Only a hash is kept, so a key can be shown once and never again."""
 
-from __future__ import annotations
-
 import secrets
 from datetime import datetime, timedelta
 

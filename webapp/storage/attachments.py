@@ -45,7 +45,7 @@ class Attachment(Record):
         return (Index(None, "context_id", "number", unique=True),)
 
     @classmethod
-    def of_chat(cls, chat_id: int) -> list["Attachment"]:
+    def of_chat(cls, chat_id: int) -> list[Attachment]:
         return cls.select().where(context_id=chat_id).order_by(cls.number).all()
 
     @property

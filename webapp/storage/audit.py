@@ -1,7 +1,5 @@
 """What admins did. An entry copies names, so it outlives both people, and holds no other text."""
 
-from __future__ import annotations
-
 from datetime import timedelta
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The limits that admins set on spending, and the days and months that they cover."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta

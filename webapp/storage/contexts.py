@@ -1,11 +1,9 @@
 """Contexts: the threads that agents keep. A chat is one of them."""
 
-from __future__ import annotations
-
 import functools
 import re
 from datetime import datetime
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 from sqlalchemy import Connection, ForeignKey, Index, Select, Table, bindparam, func, or_, select
 from sqlalchemy.orm import Mapped, mapped_column
@@ -19,11 +17,10 @@ from webapp.storage.messages import AgentMessage, MessageBase, MessageQuery
 from webapp.storage.query import Query
 from webapp.storage.statements import insert_row, run, update_row
 
-C = TypeVar("C", bound="ContextBase")
 TITLE_LENGTH = 80
 
 
-class ContextQuery(Query[C]):
+class ContextQuery[C: ContextBase](Query[C]):
     def for_agent(self, name: str) -> Self:
         """By class name or by slug."""
         return self.where(or_(self.model.agent_name == name, self.model.agent == name))

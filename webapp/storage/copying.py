@@ -147,7 +147,7 @@ def _to_postgres(source: Connection, target: Connection, table: Table) -> None:
 def _to_sqlite(source: Connection, target: Connection, table: Table) -> None:
     name = _quoted(table.name)
     columns = [_quoted(column.name) for column in table.c]
-    values = ", ".join(map(_as_sqlite_keeps_it, columns, table.c))
+    values = ", ".join(map(_as_sqlite_keeps_it, columns, table.c, strict=True))
     marks = ", ".join("?" * len(columns))
     with _driver(source).cursor() as cursor:
         _driver(target).executemany(

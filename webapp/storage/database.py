@@ -4,7 +4,6 @@ import sqlite3
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 from sqlalchemy import Connection, Engine, event
 from sqlalchemy.orm import Session, SessionTransaction
@@ -13,8 +12,6 @@ from webapp.storage import postgres
 from webapp.storage.engines import new_engine, set_up_sqlite, sqlite_of
 from webapp.storage.postgres_search import index_waiting
 from webapp.storage.write_line import WriteLine
-
-T = TypeVar("T")
 
 
 class ReadOnlyError(RuntimeError):
@@ -101,7 +98,7 @@ class Database:
         finally:
             self._here.read_only = before
 
-    def write(self, job: Callable[[Connection], T], about: postgres.Subjects = ()) -> T:
+    def write[T](self, job: Callable[[Connection], T], about: postgres.Subjects = ()) -> T:
         """Run `job` in a transaction, and return once it is committed.
 
         SQLite has one writer and each commit waits for the disk, so whoever is first in line runs
@@ -131,7 +128,7 @@ class Database:
         finally:
             self._here.leading = False
 
-    def _write_in_turn(self, job: Callable[[Connection], T], about: postgres.Subjects) -> T:
+    def _write_in_turn[T](self, job: Callable[[Connection], T], about: postgres.Subjects) -> T:
         with self._writers.admitted(about), self._leading() as connection:
             postgres.take_turn(connection, about)
             result = job(connection)

@@ -1,7 +1,7 @@
 """One row per provider call: what was asked, what came back, and what produced it."""
 
 from decimal import Decimal
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 from sqlalchemy import ForeignKey, Index, or_
 from sqlalchemy.orm import Mapped, mapped_column
@@ -12,8 +12,6 @@ from webapp.storage.base import Json, Record
 from webapp.storage.columns import Document
 from webapp.storage.ledger import LedgerEntry, TokenColumns
 from webapp.storage.query import Query
-
-G = TypeVar("G", bound="GenerationBase")
 
 
 class Reasonable:
@@ -47,7 +45,7 @@ class Reasonable:
         return text[: max(0, length - 1)].rstrip() + "…"
 
 
-class GenerationQuery(Query[G]):
+class GenerationQuery[G: GenerationBase](Query[G]):
     def by_model(self, name: str) -> Self:
         """By `gpt-5` or by `openai/gpt-5`."""
         row = self.model

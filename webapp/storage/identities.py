@@ -1,7 +1,5 @@
 """Who someone is at a single sign-on provider. No name or address ever stands in for this."""
 
-from __future__ import annotations
-
 import itertools
 from typing import Any
 

@@ -110,7 +110,7 @@ class Charge:
         *,
         estimated: bool = False,
         reported: Decimal | None = None,
-    ) -> "Charge":
+    ) -> Charge:
         if reported is not None:
             return cls(usage, rates, reported, "reported")
         if rates is None and usage.total_tokens:

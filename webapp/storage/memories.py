@@ -1,7 +1,5 @@
 """Notes that agents keep about a subject, across conversations."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from sqlalchemy import ForeignKey, Index

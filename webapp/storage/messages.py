@@ -3,7 +3,7 @@
 import functools
 import json
 from collections.abc import Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from sqlalchemy import CTE, Connection, ForeignKey, Index, Select, Table, bindparam, select
 from sqlalchemy.orm import Mapped, mapped_column
@@ -13,11 +13,10 @@ from webapp.storage.base import Json, Record
 from webapp.storage.columns import Document
 from webapp.storage.query import Query
 
-M = TypeVar("M", bound="MessageBase")
 OPEN = ("running", "waiting")  # A tool row whose content may still change.
 
 
-class MessageQuery(Query[M]):
+class MessageQuery[M: MessageBase](Query[M]):
     def user_messages(self) -> Self:
         return self.where(role="user")
 

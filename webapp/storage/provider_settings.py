@@ -1,7 +1,5 @@
 """Providers and models that admins set up in the browser. Credentials are stored encrypted."""
 
-from __future__ import annotations
-
 import base64
 import json
 from collections.abc import Callable

@@ -1,9 +1,7 @@
 """Chainable, lazy queries whose results are detached records."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 from sqlalchemy import ColumnExpressionArgument, Select, func, select
 
@@ -12,10 +10,8 @@ from webapp.storage.database import database
 if TYPE_CHECKING:
     from webapp.storage.base import Record
 
-R = TypeVar("R", bound="Record")
 
-
-class Query(Generic[R]):
+class Query[R: "Record"]:
     """Oldest first, until told otherwise."""
 
     def __init__(self, model: type[R], statement: Select[R] | None = None) -> None:

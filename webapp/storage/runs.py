@@ -1,7 +1,5 @@
 """Runs: one row for each turn, or for any other work that a caller wants on record."""
 
-from __future__ import annotations
-
 import functools
 import secrets
 from datetime import datetime

@@ -5,14 +5,13 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from webapp.config import SettingsError
 
 if TYPE_CHECKING:
     from redis import Redis
 
-T = TypeVar("T")
 log = logging.getLogger(__name__)
 TIMEOUT_SECONDS = 2
 RETRY_SECONDS = 1
@@ -45,7 +44,7 @@ class SharedRedis:
         self._retry_at: float | None = None
         self._lock = threading.Lock()
 
-    def attempt(self, use: Callable[[], T]) -> T | None:
+    def attempt[T](self, use: Callable[[], T]) -> T | None:
         """`None` if Redis is away. One caller a second then finds out whether it is back."""
         from redis import RedisError
 

@@ -10,7 +10,8 @@ from webapp.storage.engines import BUSY_SECONDS
 
 def connect(path: Path, timeout: float = BUSY_SECONDS) -> closing[sqlite3.Connection]:
     """Unlike `sqlite3.connect`, this never creates the file."""
-    return closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", timeout, uri=True))
+    address = f"{path.absolute().as_uri()}?mode=rw"
+    return closing(sqlite3.connect(address, timeout=timeout, uri=True))
 
 
 def copy_database(source: Path, target: Path) -> None:

@@ -6,7 +6,7 @@ times as long as SQLite's work, and here it would be spent holding the write loc
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from sqlalchemy import (
     ClauseElement,
@@ -27,7 +27,6 @@ from webapp.storage.base import Json, Record
 from webapp.storage.columns import MAX_ID
 from webapp.storage.postgres import hide_values
 
-R = TypeVar("R", bound=Record)
 Convert = Callable[[Any], Any] | None
 
 
@@ -106,7 +105,7 @@ def _update(table: Table) -> Update:
     return table.update().where(table.c.id == bindparam("row_id"))
 
 
-def read_record(connection: Connection, model: type[R], row_id: int) -> R | None:
+def read_record[R: Record](connection: Connection, model: type[R], row_id: int) -> R | None:
     """As `find`, without a session. It is for our own models, which have nothing but columns."""
     statement = _select(model)
     if not (0 < row_id <= MAX_ID and (rows := run(connection, statement, {"row_id": row_id}))):

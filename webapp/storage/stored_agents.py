@@ -1,7 +1,5 @@
 """Agents that admins write in the browser: a draft of each, and every version that it published."""
 
-from __future__ import annotations
-
 import functools
 import secrets
 from datetime import datetime

@@ -5,8 +5,6 @@ still open. It is brought up to date from those rows and the later ones alone. N
 it that a call has settled, so a crash, recovery or an import cannot make it wrong.
 """
 
-from __future__ import annotations
-
 import functools
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta

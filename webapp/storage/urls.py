@@ -24,7 +24,7 @@ def checked_url(text: str, setting: str = "GLASSDESK_DATABASE_URL") -> URL:
         if url.get_backend_name() == "sqlite" and url.host:
             raise ValueError(url.host)
         url.get_dialect().import_dbapi()
-    except (ArgumentError, ValueError):
+    except ArgumentError, ValueError:
         raise SettingsError(f"{setting} must look like {_FORMS}.") from None
     except ImportError as error:
         needs = "psycopg: pip install 'glassdesk[postgresql]'"

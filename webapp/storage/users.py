@@ -1,7 +1,5 @@
 """People, and the browsers in which they are signed in."""
 
-from __future__ import annotations
-
 import hashlib
 import unicodedata
 from datetime import datetime

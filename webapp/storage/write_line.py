@@ -5,13 +5,11 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from sqlalchemy import Connection
 
 from webapp.storage.engines import sqlite_of
-
-T = TypeVar("T")
 
 
 @dataclass(slots=True)
@@ -30,7 +28,7 @@ class WriteLine:
         self._queueing = threading.Lock()
         self._writing = False
 
-    def write(self, job: Callable[[Connection], T]) -> T:
+    def write[T](self, job: Callable[[Connection], T]) -> T:
         mine = _Write(job)
         mine.turn.acquire()
         with self._queueing:

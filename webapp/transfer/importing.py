@@ -65,7 +65,7 @@ class Import:
             except Unusable as error:
                 skipped = Skipped({f"{WHOLE_CHAT}{error}": 1})
                 failures += 1
-            except (LookupError, IntegrityError):
+            except LookupError, IntegrityError:
                 skipped = Skipped({"A chat that was deleted or changed during the import.": 1})
             for reason, count in (+skipped).items():
                 self.report.skip(reason, where, count)

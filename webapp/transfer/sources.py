@@ -107,7 +107,7 @@ class Upload:
     def _unzipping(self) -> Iterator[None]:
         try:
             yield
-        except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError):
+        except zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError:
             raise Unusable(f"{self.name} is a damaged zip. Download the export again.") from None
 
 

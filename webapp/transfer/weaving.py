@@ -128,6 +128,6 @@ def _arguments(text: str) -> dict[str, Any]:
     """A provider takes only an object, and some tools were sent plain code."""
     try:
         value = clean_all(json.loads(text or "{}", parse_constant=str))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         value = None
     return value if isinstance(value, dict) else {"input": text}

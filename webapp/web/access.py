@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 from flask import Blueprint, abort, current_app, g, redirect, request, session, url_for
 from flask_login import LoginManager, UserMixin, current_user, login_user, logout_user
@@ -17,7 +17,6 @@ from webapp.storage.statements import insert_row
 from webapp.storage.users import hash_token
 from webapp.web.extensions import db, is_htmx
 
-V = TypeVar("V", bound=Callable[..., Any])
 SIGN_IN_LASTS = timedelta(days=30)
 DISABLED = "This account is disabled. Ask an admin to enable it."
 _SIGNED_IN = (
@@ -97,7 +96,7 @@ def admin_pages(name: str, path: str) -> Blueprint:
     return bp
 
 
-def public(view: V) -> V:
+def public[V: Callable[..., Any]](view: V) -> V:
     vars(view)["is_public"] = True
     return view
 

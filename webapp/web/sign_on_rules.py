@@ -40,7 +40,7 @@ class Rules:
     groups_claim: str
 
     @classmethod
-    def of(cls, settings: Settings) -> "Rules":
+    def of(cls, settings: Settings) -> Rules:
         domains = re.findall(r"[^\s,;@]+", settings.oidc_domains.lower())
         return cls(
             frozenset(domains),

@@ -7,7 +7,7 @@ as a manifest's file name does. For text that someone typed, use `parse`, which 
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar, cast, get_args, overload
+from typing import Any, cast, get_args, overload
 
 from webapp.agentlib.application import ApplicationAgent
 from webapp.agentlib.manifest import documents, exports, imports
@@ -35,7 +35,6 @@ __all__ = [
     "validate",
 ]
 
-A = TypeVar("A", bound=ApplicationAgent)
 Source = str | os.PathLike[str] | Mapping[str, Any] | Manifest
 
 
@@ -146,7 +145,7 @@ def load_agent(
     source: Source, *, format: Format | None = None, name: str | None = None
 ) -> type[ManifestAgent]: ...
 @overload
-def load_agent(
+def load_agent[A: ApplicationAgent](
     source: Source, *, base: type[A], format: Format | None = None, name: str | None = None
 ) -> type[A]: ...
 def load_agent(

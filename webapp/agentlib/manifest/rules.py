@@ -218,7 +218,7 @@ class _Reader:
         try:
             root = self.path.parent.resolve()
             file = (root / reference).resolve()  # Links too must stay inside.
-        except (OSError, RuntimeError):
+        except OSError, RuntimeError:
             raise outside from None
         if not file.is_relative_to(root) or file.suffix.lower() != ".json":
             raise outside

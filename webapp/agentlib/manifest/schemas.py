@@ -103,7 +103,7 @@ class _References:
         if isinstance(reference, str) and reference.startswith("#"):
             try:
                 found = self.resolver.lookup(reference).contents
-            except (Unresolvable, ValueError, TypeError, AttributeError):
+            except Unresolvable, ValueError, TypeError, AttributeError:
                 found = None
         if id(found) not in self.known:
             raise self.fault(

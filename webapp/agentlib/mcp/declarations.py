@@ -2,16 +2,15 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack
+from typing import Any, TypedDict, Unpack
 
 from webapp.agentlib.errors import DeclarationError
 from webapp.agentlib.mcp.endpoint import ServerError, endpoint_from
 from webapp.agentlib.mcp.rules import Rules
 from webapp.agentlib.mcp.source import McpSource
 
-T = TypeVar("T")
 # The value itself, or a function that is given the agent.
-Given: TypeAlias = T | Callable[[Any], T | None]
+type Given[T] = T | Callable[[Any], T | None]
 DEFAULT_FILE = "mcp.json"
 
 

@@ -85,7 +85,7 @@ def _words(command: str, cwd: Path) -> list[str]:
     try:
         whole = " " in command and not (cwd / command).exists()
         return shlex.split(command) if whole else [command]
-    except (ValueError, OSError):
+    except ValueError, OSError:
         raise ServerError("`command` must be a program, with its arguments in `args`") from None
 
 

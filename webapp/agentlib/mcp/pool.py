@@ -1,7 +1,5 @@
 """Keeps each server's session and tool list warm, so that a turn seldom waits for either."""
 
-from __future__ import annotations
-
 import asyncio
 import atexit
 import concurrent.futures
@@ -14,7 +12,7 @@ import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from webapp.agentlib.mcp.endpoint import Endpoint, ServerError
 from webapp.agentlib.mcp.logs import speaking_to
@@ -26,7 +24,6 @@ if TYPE_CHECKING:
 
     from webapp.agentlib.mcp.session import Session
 
-T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 REFRESH_SECONDS = 60.0
@@ -132,7 +129,7 @@ class Server:
         self._closed = True
         return self._submit(work())
 
-    def _submit(self, work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
+    def _submit[T](self, work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
         # A session outlives the turn that opened it, and must not keep that turn's context.
         context = contextvars.Context()
         context.run(speaking_to.set, self.endpoint)

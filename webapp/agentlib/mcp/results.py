@@ -53,13 +53,16 @@ def _repeat(texts: list[str], data: Any) -> bool:
     """Whether the texts only spell out the data, the one value that it wraps, or that's items."""
     inner = next(iter(data.values())) if isinstance(data, dict) and len(data) == 1 else data
     spellings = [[data], [inner], inner if isinstance(inner, list) else []]
-    return any(len(values) == len(texts) and all(map(_says, texts, values)) for values in spellings)
+    return any(
+        len(values) == len(texts) and all(map(_says, texts, values, strict=True))
+        for values in spellings
+    )
 
 
 def _says(text: str, value: Any) -> bool:
     try:
         return bool(text == value or json.loads(text) == value)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return False
 
 

@@ -175,5 +175,5 @@ def _read_env_file(path: Path) -> Json:
     try:
         with path.open(encoding="utf-8-sig") as file:
             return dict(dotenv_values(stream=file))
-    except (OSError, UnicodeDecodeError):
+    except OSError, UnicodeDecodeError:
         raise ServerError(f"its envFile, {path.name}, is missing or is not UTF-8 text") from None

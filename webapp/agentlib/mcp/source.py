@@ -77,7 +77,7 @@ class McpSource(ToolSource):
     def _takes_all(self) -> bool:
         return self._file is not None and self._key is None
 
-    def members(self, name: str, siblings: Mapping[str, "McpSource"]) -> list[Member]:
+    def members(self, name: str, siblings: Mapping[str, McpSource]) -> list[Member]:
         if (path := self._path) is None:
             return [Member(name)]
         try:

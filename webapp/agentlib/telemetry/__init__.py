@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 _EXPORTERS = {"http/protobuf": "http", "grpc": "grpc"}
-_sender: "Sender | None" = None
+_sender: Sender | None = None
 _starting = threading.Lock()
 
 
@@ -54,7 +54,7 @@ def _exporter_module(protocol: str) -> str | None:
     return None
 
 
-def start() -> "Sender | None":
+def start() -> Sender | None:
     global _sender
     if not _is_asked_for():
         return None

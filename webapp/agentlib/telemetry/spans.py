@@ -1,7 +1,5 @@
 """A stored turn as OpenTelemetry spans, in the GenAI conventions."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 from collections import defaultdict

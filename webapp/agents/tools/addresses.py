@@ -60,7 +60,7 @@ def web_url(text: str, base: URL | None = None) -> URL:
         url = (base.join(URL(text)) if base else URL(text)).with_fragment(None)
         # Reading `host` decodes it, which fails on broken punycode.
         host, port, _ = url.raw_host or "", url.port, url.host
-    except (ValueError, IndexError):
+    except ValueError, IndexError:
         raise malformed from None
     if url.scheme and url.scheme not in ("http", "https"):
         raise FetchError(f"Only http and https pages can be read, not {url.scheme[:20]}: URLs.")

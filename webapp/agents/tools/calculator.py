@@ -128,8 +128,8 @@ def _refuse_added_percentage(step: ast.BinOp, left: Number) -> None:
             )
 
 
-# Neither simpleeval's constructor (it swaps the warning filters) nor Python 3.11's parser is safe
-# across threads, so there is one evaluator, used in turn.
+# simpleeval's constructor swaps the warning filters, which is not safe across threads. So there is
+# one evaluator, used in turn.
 _evaluator = _Evaluator()
 _turn = threading.Lock()
 
@@ -148,13 +148,13 @@ def calculate(expression: str) -> dict[str, Any]:
             return {"expression": expression, "result": _shown(_evaluator.answer(source))}
     except CalculationError as error:
         message = str(error)
-    except (ZeroDivisionError, decimal.InvalidOperation):
+    except ZeroDivisionError, decimal.InvalidOperation:
         message = "The expression divides by zero, so it has no value."
-    except (OverflowError, decimal.Overflow, decimal.Underflow):
+    except OverflowError, decimal.Overflow, decimal.Underflow:
         message = f"A number would need over {MAX_DIGITS:,} digits. Try its logarithm instead."
-    except (RecursionError, MemoryError):
+    except RecursionError, MemoryError:
         message = "The expression is nested too deeply. Work it out in parts."
-    except (SyntaxError, ValueError, InvalidExpression):
+    except SyntaxError, ValueError, InvalidExpression:
         message = MALFORMED
     return {"error": message}
 

@@ -48,7 +48,7 @@ class Question:
         who: str,
         agent: str | None,
         time_zone: str | None,
-    ) -> "Question":
+    ) -> Question:
         """Raises `FilterError`."""
         if asker is None:
             raise FilterError("Figures are shown only to a person. Ask with --user.")

@@ -48,7 +48,7 @@ def read_period(text: str, zone: ZoneInfo, now: datetime) -> Period:
         start, end_day = _days(ends[0], today)[0], _days(ends[-1], today)[1]
         if date(1970, 1, 1) < start < end_day <= date(2199, 1, 1):
             return Period(zone, start_of(start, zone), start_of(end_day, zone))
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         pass
     raise FilterError(f"“{text[:60]}” is not a period that I can read. Use {_EXAMPLES}.")
 

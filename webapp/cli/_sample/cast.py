@@ -1,7 +1,5 @@
 """The sample's models, tools and agents."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit

@@ -1,7 +1,5 @@
 """Plays out one sample turn: its model calls, its tools, and whatever goes wrong."""
 
-from __future__ import annotations
-
 import random
 from dataclasses import dataclass
 

@@ -37,7 +37,7 @@ class Name:
     kind: str  # `Agent` or `Context`.
 
     @classmethod
-    def typed(cls, typed: str, kind: str) -> "Name":
+    def typed(cls, typed: str, kind: str) -> Name:
         words = re.split("[-_ ]", _checked(typed, f"the {kind.lower()}'s name", MAX_LENGTH))
         joined = "".join(word[0].upper() + word[1:] for word in words)
         return cls(joined.removesuffix(kind) or joined, kind)

@@ -157,7 +157,7 @@ def _read_index(path: Path) -> dict[str, LocalTensor]:
 def _encode(tensor: _Tensor) -> NDArray[np.uint8]:
     source, place = tensor.source, tensor.source.data_range
     rows, width = math.prod(source.shape[:-1]), source.shape[-1]
-    stored = np.fromfile(
+    stored: np.ndarray = np.fromfile(
         place.filename, _STORED_AS[source.dtype], rows * width, offset=place.offset
     )
     if heads := tensor.rotary_heads:

@@ -82,7 +82,7 @@ class Seat:
             with suppress(PermissionError):  # Another user's process, so alive.
                 os.kill(holder["app"], 0)
                 os.kill(holder["child"], 0)
-        except (FileNotFoundError, ProcessLookupError, ValueError):
+        except FileNotFoundError, ProcessLookupError, ValueError:
             return None
         return holder
 

@@ -55,7 +55,7 @@ def _known(source: HubSource, folder: Path) -> Path | None:
     """The file that an earlier start ended with, found without the hub or its client."""
     try:
         path = Path(json.loads(_record(source, folder).read_text())["path"])
-    except (FileNotFoundError, ValueError):  # Cut short, a record is not JSON.
+    except FileNotFoundError, ValueError:  # Cut short, a record is not JSON.
         return None
     return folder / path if (folder / path).is_file() else None
 

@@ -1,7 +1,5 @@
 """How turns and tools went: how many, how long, and what failed."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import TYPE_CHECKING

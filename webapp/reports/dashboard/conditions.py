@@ -1,7 +1,5 @@
 """Filters as SQL, for each table. The text filter is added by whoever runs the query."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from sqlalchemy import Select, and_, func, or_, select

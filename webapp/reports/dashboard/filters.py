@@ -1,7 +1,5 @@
 """The one set of filters, as it is read from a URL."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime

@@ -1,7 +1,5 @@
 """Lists that are sorted, paged by key, and streamed whole."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass

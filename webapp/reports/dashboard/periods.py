@@ -1,7 +1,5 @@
 """Stretches of time in someone's time zone, and the bars into which a chart cuts them."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import re
@@ -72,7 +70,7 @@ def read_edge(name: str, text: str, zone: ZoneInfo) -> datetime:
             if moment.year in _YEARS:
                 return moment.replace(tzinfo=moment.tzinfo or zone).astimezone(UTC)
             day = moment.date()
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise FilterError(
             f"“{name}” must be a date such as 2026-03-01, or a time such as 2026-03-01T14:30. "
             f"“{text[:40]}” is neither."

@@ -1,7 +1,5 @@
 """One moment of the database under one set of filters, for reports that must agree."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Callable, Iterator

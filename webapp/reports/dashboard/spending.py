@@ -1,7 +1,5 @@
 """Sums over the ledger: in all, by each thing that a call has, and over time."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields

@@ -1,7 +1,5 @@
 """The turns that the text filter finds: by words in a message, a trace id, or a tool's name."""
 
-from __future__ import annotations
-
 import re
 from typing import TYPE_CHECKING
 

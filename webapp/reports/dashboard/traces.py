@@ -1,7 +1,5 @@
 """One trace: its runs, and each run's steps in the order and at the depth that they happened."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field

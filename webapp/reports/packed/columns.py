@@ -1,7 +1,5 @@
 """Reads a table's columns: from the blocks that are up to date, and otherwise from its rows."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -137,8 +135,9 @@ class Columns:
             _, first, places = np.unique(
                 np.concatenate(hashes), return_index=True, return_inverse=True
             )
-            by_block = np.split(places.astype(np.int32), np.cumsum([len(some) for some in hashes]))
-            each = map(np.take, by_block, self._pieces("kind"))
+            ends = np.cumsum([len(some) for some in hashes])
+            by_block = np.split(places.astype(np.int32), ends[:-1])
+            each = map(np.take, by_block, self._pieces("kind"), strict=True)
             self.read["places"] = np.concatenate(list(each))
             self.read["examples"] = self["kind_example"][first]
         return self.read["examples"], self.read["places"]

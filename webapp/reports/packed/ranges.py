@@ -1,7 +1,5 @@
 """Which ids of a table are in which block, and which are in none that is up to date."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any, NamedTuple
 

@@ -1,13 +1,11 @@
 """Some of a table's rows, to narrow down, add up and rank."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections import namedtuple
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from sqlalchemy import select
@@ -15,7 +13,6 @@ from sqlalchemy import select
 from webapp.reports.packed.columns import Block, Columns, Numbers
 from webapp.storage.expressions import one_of, unplanned
 
-Label = TypeVar("Label", bound=Hashable)
 Kind = Any  # A named tuple of the columns of its source's `kind`.
 
 
@@ -86,7 +83,7 @@ class Rows:
         values = self[name]
         return self.where((values >= low) & (values <= high))
 
-    def _groups(
+    def _groups[Label: Hashable](
         self, label: Callable[[Kind], Label], edges: Sequence[int], by: str | None = None
     ) -> tuple[tuple[range, list[int], list[Label]], Numbers]:
         """The bars, the values of `by` and the labels, and each row's place in their product."""
@@ -119,7 +116,7 @@ class Rows:
         columns = dict(zip(("count", *names), totals, strict=True))
         return Rows(columns | {by: np.array(values, np.int64)[value]}, kinds, kind)
 
-    def sums(
+    def sums[Label: Hashable](
         self,
         label: Callable[[Kind], Label],
         names: Sequence[str],
@@ -137,7 +134,7 @@ class Rows:
             bar, value = divmod(rest, len(values))
             yield bar, values[value], labels[named], figures
 
-    def split(
+    def split[Label: Hashable](
         self, label: Callable[[Kind], Label], edges: Sequence[int] = ()
     ) -> Iterator[tuple[int, Label, Rows]]:
         """The rows of each bar and label that has any."""

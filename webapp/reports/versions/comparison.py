@@ -1,7 +1,5 @@
 """Two versions of an agent, side by side on their real traffic."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 

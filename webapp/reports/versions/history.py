@@ -49,7 +49,7 @@ class Configuration:
     models: list[str]
     parts: dict[str, str]  # Each as text that reads well in a diff.
 
-    def changed_from(self, other: "Configuration") -> list[str]:
+    def changed_from(self, other: Configuration) -> list[str]:
         return [name for name, text in self.parts.items() if text != other.parts[name]]
 
 

@@ -1,7 +1,5 @@
 """Six measures of two versions, and what they come to in one sentence."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

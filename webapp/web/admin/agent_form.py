@@ -29,14 +29,14 @@ class AgentForm:
     people: list[int] | None = None
 
     @classmethod
-    def of(cls, source: manifest.Manifest, people: list[int] | None) -> "AgentForm":
+    def of(cls, source: manifest.Manifest, people: list[int] | None) -> AgentForm:
         texts = {name: getattr(source, name) or "" for name in _TEXTS}
         texts |= {name: str(source.config.get(name, "")) for name in NUMBERS}
         texts["starters"] = "\n".join(" ".join(text.split()) for text in source.starters)
         return cls(texts, Uses.of(source), "has_memory" in dict(source.concerns), people)
 
     @classmethod
-    def read(cls, form: MultiDict[str, str]) -> "AgentForm":
+    def read(cls, form: MultiDict[str, str]) -> AgentForm:
         texts = {name: form.get(name, "").strip() for name in (*_TEXTS, *NUMBERS, "starters")}
         chosen = (choice.partition(":") for choice in form.getlist("servers") if choice)
         uses = Uses(form.getlist("tools"), {name: how != "free" for how, _, name in chosen})
@@ -78,7 +78,7 @@ def _number(name: str, typed: str) -> float:
         # 1,000 could be one dollar or a thousand.
         if math.isfinite(number) and (is_whole or len(digits.partition(",")[2]) < 3):
             return number
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         pass
     example = "a whole number" if is_whole else "a number such as 0.5"
     raise ChangeError(f"“{NUMBERS[name]}” must be {example}, or empty.")

@@ -105,5 +105,5 @@ def _has_left(client: socket.socket | None) -> bool:
         watch = select.poll()
         watch.register(client, select.POLLIN)
         return bool(watch.poll(0)) and not socket.socket.recv(client, 1, socket.MSG_PEEK)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return True

@@ -2,14 +2,13 @@
 
 from datetime import datetime
 from decimal import Decimal
-from typing import Annotated, Generic, TypeVar
+from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, computed_field
 
 from webapp.providers.exchange import Json
 from webapp.storage.columns import to_dollars
 
-T = TypeVar("T")
 Exact = Annotated[Decimal, PlainSerializer(lambda value: f"{value:f}", return_type=str)]
 
 
@@ -43,7 +42,7 @@ class Totals(Spend, Tokens):
     pass
 
 
-class Page(Shape, Generic[T]):
+class Page[T](Shape):
     data: list[T]
     next: str | None = Field(description="Pass it as `after` for the next page.")
     previous: str | None = Field(description="Pass it as `before` for the page before.")

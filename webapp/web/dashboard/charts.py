@@ -1,7 +1,5 @@
 """Figures over time, laid out for `templates/dashboard/_chart.html` to draw."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """What every dashboard page shares: its filters, its links, and who may read what."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any

@@ -31,7 +31,7 @@ class Choices:
     original: Candidate | None = None
 
     @classmethod
-    def of(cls, slug: str, original: Candidate | None = None) -> "Choices":
+    def of(cls, slug: str, original: Candidate | None = None) -> Choices:
         choices = cls(slug.removesuffix(DRAFT), original)
         # One that is unpublished, or does not load, is no more open than it is in a chat.
         closed = (
