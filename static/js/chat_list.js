@@ -25,7 +25,8 @@ async function reload() {
   }
   if (mine !== asked) return;
   const focused = list.contains(document.activeElement) && document.activeElement.dataset.chat;
-  htmx.swap(list, fresh.innerHTML, { swapStyle: "innerHTML" });
+  list.replaceChildren(...fresh.childNodes);
+  htmx.process(list);
   link(focused)?.focus({ preventScroll: true });
   const open = link(current);
   if (!open) return;

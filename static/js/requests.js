@@ -1,11 +1,11 @@
 // Requests that need more care than an HTMX attribute gives, with errors fit to be shown.
 export const UNREACHABLE = "The server could not be reached. Check your connection and retry.";
 
-export const csrfToken = () => document.querySelector('meta[name="csrf-token"]').content;
+export const ourHeaders = () => ({ "HX-Request": "true", "X-CSRFToken": document.querySelector('meta[name="csrf-token"]').content });
 
 /** Resolves to the HTML that came back, and to where the server would send the page, if anywhere. */
 export async function request(url, body) {
-  const headers = { "HX-Request": "true", "X-CSRFToken": csrfToken() };
+  const headers = ourHeaders();
   let response, text;
   try {
     // A read that hangs on a dead connection would hold up every later one. An upload may be slow.

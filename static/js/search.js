@@ -16,12 +16,16 @@ addEventListener("keydown", (event) => {
   } else if (event.key.length === 1 || event.key === "Backspace" || event.key === "Escape") box.focus();
 });
 
+box.form.addEventListener("htmx:after:swap", ({ detail: { ctx } }) => {
+  if (ctx.response.raw.ok) history.replaceState(null, "", ctx.request.action);
+});
+
 // A "More" link is replaced by what it loads, so the keyboard goes on from the first of those.
 let resumeAt = -1;
-addEventListener("htmx:beforeSwap", ({ target }) => {
+addEventListener("htmx:before:swap", ({ target }) => {
   if (target.matches(".more")) resumeAt = stops().indexOf(target);
 });
-addEventListener("htmx:afterSettle", ({ target }) => {
+addEventListener("htmx:after:settle", ({ target }) => {
   if (resumeAt > 0) stops()[resumeAt]?.focus();
   resumeAt = -1;
   if (target !== results) return;

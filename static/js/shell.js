@@ -1,19 +1,17 @@
-// What every signed-in page does: HTMX's token and errors, signing out, and keyboard shortcuts.
+// What every signed-in page does: HTMX's errors, signing out, and keyboard shortcuts.
 import { openNeighbour } from "./chat_list.js";
 import "./clipboard.js";
 import "./forms.js";
 import "./menus.js";
 import { toast } from "./messages.js";
 import { draftKey, root } from "./preferences.js";
-import { UNREACHABLE, csrfToken, explain } from "./requests.js";
+import { UNREACHABLE, explain } from "./requests.js";
 
-const askedFor = ({ detail }) => detail.requestConfig.triggeringEvent?.isTrusted;
+const askedFor = (ctx) => ctx?.sourceEvent?.isTrusted;
 
-addEventListener("htmx:configRequest", ({ detail }) => (detail.headers["X-CSRFToken"] = csrfToken()));
-addEventListener("htmx:sendError", (event) => askedFor(event) && toast(UNREACHABLE));
-addEventListener("htmx:responseError", (event) => {
-  const { xhr } = event.detail;
-  if (askedFor(event)) toast(explain(xhr.status, xhr.getResponseHeader("Content-Type"), xhr.responseText));
+addEventListener("htmx:error", ({ detail }) => askedFor(detail.ctx) && toast(UNREACHABLE));
+addEventListener("htmx:response:error", ({ detail: { ctx } }) => {
+  if (askedFor(ctx)) toast(explain(ctx.response.status, ctx.response.headers.get("Content-Type"), ctx.text));
 });
 
 // Whoever signs out leaves no drafts. They go last of all, since the message box saves as it leaves.

@@ -14,7 +14,7 @@ PASSWORD = "correct horse"
 
 def authorize(page, subject):
     page.get_by_placeholder("sub").fill(subject)
-    page.get_by_role("button", name="Authorize").click()
+    page.get_by_role("button", name="Authorize", exact=True).click()
 
 
 def test_single_sign_on_works_from_another_site_and_under_a_prefix(app, site, page_for, issuer):

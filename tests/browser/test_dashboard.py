@@ -25,6 +25,13 @@ def test_filters_live_in_the_url_and_a_bar_leads_to_its_rows(page, alice):
     expect(spend).to_have_text("$0.011")
     expect(page.get_by_label("Model", exact=True)).to_have_value("")
 
+    page.wait_for_selector("#filters[data-htmx-powered]")
+    page.get_by_label("Time zone").fill("Mars/Olympus")
+    page.keyboard.press("Enter")
+    expect(page.locator("#toast")).to_contain_text("There is no time zone")
+    expect(spend).to_have_text("$0.011")
+    expect(page).to_have_url(re.compile("/costs$"))
+
     page.locator("summary", has_text="Table").press("Enter")
     expect(page.locator("#table-spend tbody tr").first).to_contain_text("$0.01")
     expect(page.locator("summary", has_text="Table")).to_be_focused()

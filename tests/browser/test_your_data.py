@@ -1,4 +1,5 @@
 import json
+import re
 
 from playwright.sync_api import expect
 
@@ -22,6 +23,7 @@ def test_a_person_imports_a_chat_finds_it_by_keyboard_and_shares_it(page, page_f
     open_page(page, "/search")
     page.keyboard.type("moo")
     expect(page.locator("mark")).to_have_text("moon")
+    expect(page).to_have_url(re.compile(r"/search\?q=moo$"))
     assert serious_violations(page) == []
     page.keyboard.press("ArrowDown")
     page.keyboard.press("Enter")

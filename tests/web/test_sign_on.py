@@ -143,7 +143,7 @@ def test_an_answer_to_another_question_is_refused(client_for, issuer, asked, cha
         ({"aud": "another", "azp": "glassdesk"}, {}, "invalid_claim"),
         ({"iss": "https://another.test"}, {}, "invalid_claim"),
         ({"exp": 1}, {}, "expired_token"),
-        ({}, {"sub": "eve"}, "two different people"),
+        ({}, {"sub": "eve"}, "invalid_userinfo"),
         (
             {"email_verified": None},
             {"email": "x@corp.test", "email_verified": True},

@@ -104,9 +104,7 @@ def verified_claims(rules: Rules) -> Claims:
     if not (isinstance(claims["sub"], str) and claims["sub"] and claims["sub"].isprintable()):
         raise AccountError("The provider did not say who you are.")
     if rules.lacks_something(claims) and client.server_metadata.get("userinfo_endpoint"):
-        more = dict(client.userinfo(token=token))
-        if more.get("sub") != claims["sub"]:
-            raise AccountError("The provider's answers were about two different people.")
+        more = dict(client.userinfo(token=token))  # Authlib refuses another subject's.
         if claims.get("email", more.get("email")) != more.get("email"):
             more.pop("email_verified", None)  # It speaks of another address.
         claims = more | claims

@@ -10,7 +10,9 @@ import { catchUp, chatId, chatUrl, checkIfQuiet, receive, showLatest } from "./t
 
 const updateMeter = () => document.getElementById("meter").dispatchEvent(new Event("outdated"));
 // What comes with the meter must not replace a menu or a dialog that is in use.
-on("htmx:oobBeforeSwap", (swap) => (swap.shouldSwap = !swap.target.closest(":popover-open, [open]")));
+document.getElementById("meter").addEventListener("htmx:before:swap", ({ detail }) => {
+  for (const task of detail.tasks) if (task.target.closest(":popover-open, [open]")) task.swapSpec.style = "none";
+});
 
 for (const name of ["turn_state", "turn_text", "tool_status"]) on(name, (event) => looksBack() || receive(name, event));
 on("catch-up", () => looksBack() || catchUp());

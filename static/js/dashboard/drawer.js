@@ -1,11 +1,12 @@
 // A row opens what it links to. A trace opens over the list, under its own URL.
 import { toast } from "../messages.js";
 import { request } from "../requests.js";
+import { isAtReport, reportUrl } from "./filters.js";
 
 const drawer = document.getElementById("drawer");
 const body = drawer?.querySelector(".scroller");
 const links = () => [...document.querySelectorAll("[data-trace]")];
-let current, listUrl, pressed;
+let current, pressed;
 
 const neighbour = (step) => (current?.isConnected ? links()[links().indexOf(current) + step] : undefined);
 
@@ -26,13 +27,7 @@ async function open(link, { record = true, answer = request(link.dataset.trace) 
     return toast(error.message);
   }
   if (current !== link) return;
-  if (record && drawer.hidden) {
-    listUrl = location.href;
-    history.replaceState(null, ""); // Or HTMX would load the list again on the way back.
-    history.pushState({ row: link.closest("tr").id }, "", url);
-  } else if (record) {
-    history.replaceState({ row: link.closest("tr").id }, "", url);
-  }
+  if (record) history[drawer.hidden ? "pushState" : "replaceState"]({ row: link.closest("tr").id, over: reportUrl }, "", url);
   body.innerHTML = html;
   body.scrollTop = 0;
   drawer.hidden = false;
@@ -85,17 +80,12 @@ if (drawer) {
     if (key === "j" || key === "k") step(key === "j" ? 1 : -1);
   });
 
-  addEventListener("popstate", ({ state }) => {
-    if (state?.htmx) return;
-    const link = state?.row && document.getElementById(state.row)?.querySelector("[data-trace]");
-    if (link && listUrl) open(link, { record: false });
-    else if (location.href === listUrl) hide();
-    else if (!location.hash) location.reload();
-  });
-
-  document.getElementById("filters").addEventListener("htmx:beforeRequest", () => {
-    if (!drawer.hidden) history.replaceState(null, "", listUrl);
-    listUrl = undefined;
-    hide();
-  });
+  document.getElementById("filters").addEventListener("htmx:after:swap", () => isAtReport() && hide());
 }
+
+addEventListener("popstate", ({ state }) => {
+  const link = state?.over === reportUrl && document.getElementById(state.row)?.querySelector("[data-trace]");
+  if (link) open(link, { record: false });
+  else if (!isAtReport()) location.reload();
+  else if (drawer) hide();
+});

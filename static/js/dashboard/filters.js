@@ -1,5 +1,10 @@
 // The filter bar applies itself. Without scripts it is a plain form with a button.
 const form = document.getElementById("filters");
+const address = () => location.pathname + location.search;
+
+/** Of the report on the page. The address bar may show that of a trace over it. */
+export let reportUrl = address();
+export const isAtReport = () => address() === reportUrl;
 
 form?.addEventListener("change", ({ target }) => {
   const { range, from, to } = form.elements;
@@ -14,8 +19,15 @@ form?.addEventListener("change", ({ target }) => {
 
 form?.elements.q.addEventListener("input", ({ target }) => target.value || form.requestSubmit());
 
-form?.addEventListener("htmx:configRequest", ({ detail }) => {
-  for (const [name, value] of [...detail.formData]) if (!value) detail.formData.delete(name);
+form?.addEventListener("htmx:config:request", ({ detail }) => {
+  const { body } = detail.ctx.request;
+  for (const [name, value] of [...body]) if (!value) body.delete(name);
+});
+
+form?.addEventListener("htmx:after:swap", ({ detail: { ctx } }) => {
+  if (!ctx.response.raw.ok) return;
+  history[isAtReport() ? "pushState" : "replaceState"](null, "", ctx.request.action);
+  reportUrl = address();
 });
 
 form?.elements.tz.addEventListener(
