@@ -132,9 +132,10 @@ class _Handler(BaseHTTPRequestHandler):
         return self._end("stop")
 
     def _hold(self, gate):
-        deadline = time.monotonic() + 60
-        while not gate.wait(0.01):
-            if select.select([self.connection], [], [], 0)[0] or time.monotonic() > deadline:
+        """For as long as it takes. It looks ever less often, since hundreds may wait at once."""
+        began = time.monotonic()
+        while not gate.wait(min(2, 0.01 + (time.monotonic() - began) / 4)):
+            if select.select([self.connection], [], [], 0)[0] or self.server.socket.fileno() < 0:
                 raise ConnectionError("the client hung up")
 
     def _begin(self, status, headers):

@@ -74,6 +74,7 @@ class StdioShop(Noted):
         self.settings = {
             "command": sys.executable,
             "args": [shop_server.__file__, str(diary), name],
+            "connect_timeout": 60,  # On a busy machine, its imports outlast the usual ten seconds.
         }
 
     @property
