@@ -9,7 +9,10 @@ from tests.support.server import PASSWORD, Remote, Served
 from tests.support.web import write_agent
 from webapp.agentlib import User
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux places threads.")
+pytestmark = [
+    pytest.mark.once,
+    pytest.mark.skipif(sys.platform != "linux", reason="Only Linux places threads."),
+]
 NOTE = """
 import json, os
 

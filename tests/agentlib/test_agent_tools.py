@@ -17,6 +17,8 @@ from webapp.agentlib import (
 )
 from webapp.storage import LedgerEntry, Span
 
+pytestmark = pytest.mark.once
+
 
 class ForecastAgent(DeskAgent):
     """Knows the weather."""

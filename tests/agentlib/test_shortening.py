@@ -15,6 +15,7 @@ from webapp.agentlib import (
 from webapp.agentlib.testing import ScriptedProvider
 from webapp.storage import LedgerEntry
 
+pytestmark = pytest.mark.once
 TWO_MEGABYTES = "start " + "x" * 2_000_000 + " end"
 
 

@@ -25,6 +25,8 @@ from webapp.agentlib import (
     tool_description,
 )
 
+pytestmark = pytest.mark.once
+
 
 @pytest.fixture
 def broadcasts(database):

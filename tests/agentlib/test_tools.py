@@ -22,6 +22,7 @@ from webapp.agentlib import (
     tool_templates,
 )
 
+pytestmark = pytest.mark.once
 FETCH_URL = """{
   "type": "function",
   "name": "fetch_url",

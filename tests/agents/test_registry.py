@@ -8,6 +8,7 @@ from webapp.agents.assistant import AssistantAgent
 from webapp.agents.browser import BrowserAgent
 from webapp.agents.registry import Registry
 
+pytestmark = pytest.mark.once
 IMPORTS = "from webapp.agentlib import *\n"
 
 

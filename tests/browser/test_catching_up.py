@@ -4,6 +4,7 @@ import json
 import random
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.web import eventually, open_page, settled
@@ -12,6 +13,7 @@ from webapp.rendering.turns import render_turn
 from webapp.reports.transcript import read_turn
 from webapp.web.catch_up import checkpoint_now
 
+pytestmark = pytest.mark.once
 BLOCKS = [
     *("Plain **bold** 🙂 words", "- a\n- b", "1. one\n\n   more", "```py\nx = 1\n\ny = 2\n```"),
     *("| a | b |\n|-|-|\n| 1 | 2 |", "$$\nx^2\n$$", "<div>", "🙂" * 2000 + " and so on"),

@@ -4,6 +4,7 @@ from playwright.sync_api import expect
 from tests.support.mock_provider import _Handler
 from tests.support.web import open_page, serious_violations
 
+pytestmark = pytest.mark.once
 QUESTION = "Where is order A1?"
 BETTER = "You help customers. Say whether the order has shipped."
 

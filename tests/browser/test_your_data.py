@@ -1,10 +1,13 @@
 import json
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.exports import talk
 from tests.support.web import open_page, serious_violations
+
+pytestmark = pytest.mark.once
 
 
 def test_a_person_imports_a_chat_finds_it_by_keyboard_and_shares_it(page, page_for):

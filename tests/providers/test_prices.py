@@ -10,6 +10,7 @@ from webapp.agentlib.environment import environment
 from webapp.providers.exchange import Usage
 from webapp.providers.prices import FREE, Rates, listed_rates, load_prices
 
+pytestmark = pytest.mark.once
 THURSDAY_NIGHT = datetime(2026, 10, 15, 2, tzinfo=UTC)
 DEEPSEEK = ("deepseek", "deepseek-v4-flash", Usage(10_000, 1000, 6000))
 

@@ -99,6 +99,7 @@ def agent_with_tools(names, ran):
     return type("Recorded", (ChatAgent,), {**members, "tools": property(lambda _: schemas)})
 
 
+@pytest.mark.once
 def test_a_recording_goes_through_a_turn_and_returns_only_to_its_provider(
     name, alice, mock_server, monkeypatch
 ):

@@ -19,6 +19,7 @@ from tests.providers.streams import (
 from tests.providers.validity import assert_valid
 from webapp.agentlib import AgentGeneration, ProviderError, request_as_sent
 
+pytestmark = pytest.mark.once
 SIGNATURE = {"google": {"thought_signature": "c2lnLTE="}}
 STALE = b'{"error": {"code": "invalid_encrypted_content", "message": "It could not be read."}}'
 

@@ -8,6 +8,7 @@ from tests.providers.chatting import Forecaster, ledger
 from tests.providers.streams import delta, sse
 from webapp.agentlib import ProviderError, StopSignal, TurnNotice
 
+pytestmark = pytest.mark.once
 QUOTA = {"error": {"code": "insufficient_quota", "message": "No credit."}}
 OVERLOADED = {"error": {"type": "server_error", "message": "Overloaded."}}
 

@@ -17,6 +17,7 @@ from webapp.providers.presets import PRESETS
 from webapp.storage import AuditEntry
 from webapp.storage.provider_settings import ProviderSettings
 
+pytestmark = pytest.mark.once
 KEY = "gsk-very-secret-0123456789"
 PAGE = "/admin/providers/groq"
 

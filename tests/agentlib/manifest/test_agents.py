@@ -14,6 +14,7 @@ from webapp.agentlib import (
     tool,
 )
 
+pytestmark = pytest.mark.once
 FIND = """
 tools:
   - name: find-order

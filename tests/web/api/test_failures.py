@@ -12,6 +12,7 @@ from tests.support.web import eventually, write_agent
 from webapp.agentlib import AgentContext, AgentRun
 from webapp.storage import Span, budgets
 
+pytestmark = pytest.mark.once
 COUNTER = '''
 from pathlib import Path
 from webapp.agentlib import ChatAgent, action, tool

@@ -7,6 +7,7 @@ from tests.support.api import asking, bearer
 from tests.support.server import Served
 from webapp.storage import User, accounts
 
+pytestmark = pytest.mark.once
 URL = "/v1/chat/completions"
 
 
