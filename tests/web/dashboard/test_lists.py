@@ -3,6 +3,7 @@ from datetime import timedelta
 
 import pytest
 
+from tests.support.chats import make_chat
 from tests.support.ledger import MARCH, add_turn, document, table, words, write_turn
 from webapp.reports.dashboard import context_listing, paging
 from webapp.reports.packed.packing import pack
@@ -97,18 +98,19 @@ def test_a_common_word_finds_what_a_full_search_finds(client, many, monkeypatch,
 
 
 @pytest.mark.parametrize("spare", [0, 30])
-@pytest.mark.parametrize("query", ["", "&agent=desk"])
-def test_contexts_by_cost_need_not_be_among_the_costliest(
-    client, database, alice, monkeypatch, spare, query
-):
+def test_contexts_by_cost_need_not_be_among_the_first(client, database, alice, monkeypatch, spare):
     monkeypatch.setattr(context_listing, "_SPARE", spare)
-    made = [{"cost": n % 40, "agent": "desk" if n % 4 else "shop"} for n in range(120)]
+    made = [{"cost": n % 40 or None, "agent": "desk" if n % 4 else "shop"} for n in range(120)]
     database.write(lambda connection: [write_turn(connection, alice, **turn) for turn in made])
+    make_chat(alice)  # It has no row in the ledger.
 
-    pages, _ = walk(client, f"/contexts?sort=-cost{query}")
+    for query in ("cost", "-cost", "cost&agent=desk", "-cost&agent=desk"):
+        pages, last = walk(client, f"/contexts?sort={query}")
 
-    exported = table(client.get(f"/contexts.csv?sort=-cost{query}"))
-    assert [row for page in pages for row in page] == [row["id"] for row in exported]
+        exported = table(client.get(f"/contexts.csv?sort={query}"))
+        assert [row for page in pages for row in page] == [row["id"] for row in exported]
+        assert len(exported) == (90 if "desk" in query else 121)
+        assert walk(client, last, "prev")[0] == pages[::-1]
 
 
 def test_a_new_answer_to_an_old_question_is_found_by_the_question(client, database, alice):

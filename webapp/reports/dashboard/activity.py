@@ -11,7 +11,7 @@ from webapp.reports.dashboard.conditions import FAILURES, contexts, runs
 from webapp.reports.dashboard.filters import NONE
 from webapp.reports.dashboard.periods import Period, Timeline
 from webapp.reports.dashboard.scope import Scope
-from webapp.reports.dashboard.spending import Spend, costliest, spent
+from webapp.reports.dashboard.spending import Spend, by_context, spent
 from webapp.reports.transcript import AnyRow
 from webapp.storage import User
 
@@ -117,7 +117,7 @@ class CostlyChat:
 def costliest_chats(scope: Scope, count: int = 6) -> list[CostlyChat]:
     """By what they spent in the period."""
     calls = scope.generations()
-    ids = list(costliest(calls, count))
+    ids = by_context(calls).first("cost", count, descending=True)["id"].tolist()
     theirs = calls.among("context", ids)
     described = select(
         *contexts["title", "name", "agent"],

@@ -6,18 +6,18 @@ from typing import Any
 
 from sqlalchemy import CompoundSelect, Connection, Select, func, select, union_all
 
-from webapp.reports.dashboard.conditions import Conditions, runs_using, spans
+from webapp.reports.dashboard.conditions import Conditions, contexts, owned, runs_using, spans
 from webapp.reports.dashboard.filters import Filters
-from webapp.reports.dashboard.paging import Listing, Mark, Order
+from webapp.reports.dashboard.paging import Listing, Mark, Order, ranked
 from webapp.reports.dashboard.periods import Period
 from webapp.reports.dashboard.scope import Scope
-from webapp.reports.dashboard.spending import costliest
+from webapp.reports.dashboard.spending import by_context
 from webapp.reports.search import matching_messages
 from webapp.storage import AgentContext, AgentMessage, AgentRun
 from webapp.storage.expressions import one_of, unindexed
 
 _COMMON = 4000
-_SPARE = 2000  # Of the costliest contexts, since the filters may leave most of them out.
+_SPARE = 2000  # Of the first contexts by cost, since the filters may leave most of them out.
 _TOP_ROWS = (400, 4000)
 _runs = AgentRun.__table__.alias("found").c
 _messages, _contexts = AgentMessage.__table__.c, AgentContext.__table__.alias("titled").c
@@ -46,13 +46,15 @@ class ContextListing(Listing):
     def _top(self, scope: Scope, order: Order, count: int) -> list[Mark]:
         """Under every filter but the text."""
         filters, wanted = scope.filters, self.where(scope.filters)
-        if order.name == "cost" and order.descending:
+        if order.name == "cost":
             ever = Filters(filters.viewer, Period(filters.zone), filters.now)
-            calls = Scope(scope.connection, ever).generations()
-            costs = costliest(calls, count + _SPARE)
-            found = self._marks(scope, [*wanted, one_of(self.id, list(costs))], order, count)
-            if len(found) == count and found[-1][0] > min(costs.values()):
-                return found
+            (ids,) = scope.reader.numbers(select(self.id).where(*owned(filters, contexts.owner_id)))
+            costs = by_context(Scope(scope.connection, ever).generations(), ids)
+            top = ranked(costs, order, count + _SPARE)
+            passing = select(self.id).where(*wanted, one_of(self.id, [mark[1] for mark in top]))
+            passed = set(scope.connection.scalars(passing))
+            if len(passed) >= count or len(top) < count + _SPARE:
+                return [mark for mark in top if mark[1] in passed][:count]
         return self._marks(scope, wanted, order, count)
 
 

@@ -133,7 +133,7 @@ class PackedListing(Listing):
 
     def _first(self, scope: Scope, order: Order, count: int) -> list[Mark]:
         if order.name != "time" or not self.is_indexed(scope.filters):
-            return self._ranked(scope, order, count)
+            return ranked(self.rows(scope), order, count)
         if not scope.filters.text:
             return super()._first(scope, order, count)
         if not (top := super()._first(scope, order, _NEAR_ROWS)):
@@ -141,16 +141,9 @@ class PackedListing(Listing):
         # The rows at the top often hold a page of matches, and are searched far sooner than all.
         start, last = (moment_at(value) for value, _ in sorted((top[0], top[-1])))
         near = scope.filters.during(Period(scope.filters.zone, start, last + timedelta.resolution))
-        found = self._ranked(Scope(scope.connection, near), order, count)
+        found = ranked(self.rows(Scope(scope.connection, near)), order, count)
         is_whole = len(found) == count or len(top) < _NEAR_ROWS
-        return found if is_whole else self._ranked(scope, order, count)
-
-    def _ranked(self, scope: Scope, order: Order, count: int) -> list[Mark]:
-        rows, name, descending = self.rows(scope), order.name, order.descending
-        if order.after:
-            rows = rows.where(_follows(rows[name], rows["id"], order.after, descending=descending))
-        rows = rows.first(name, count, descending=descending)
-        return list(zip(rows[name].tolist(), rows["id"].tolist(), strict=True))
+        return found if is_whole else ranked(self.rows(scope), order, count)
 
     def _every(self, scope: Scope, order: Order) -> Iterator[AnyRow]:
         if not scope.filters.text:
@@ -161,6 +154,14 @@ class PackedListing(Listing):
         del rows
         for start in range(0, len(ids), _BATCH):
             yield from self._detailed(scope, ids[start : start + _BATCH].tolist())
+
+
+def ranked(rows: Rows, order: Order, count: int) -> list[Mark]:
+    name, descending = order.name, order.descending
+    if order.after:
+        rows = rows.where(_follows(rows[name], rows["id"], order.after, descending=descending))
+    rows = rows.first(name, count, descending=descending)
+    return list(zip(rows[name].tolist(), rows["id"].tolist(), strict=True))
 
 
 def _follows(values: Any, ids: Any, mark: Mark, *, descending: bool) -> Any:

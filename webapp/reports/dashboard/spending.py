@@ -20,6 +20,7 @@ from webapp.storage.expressions import Column
 from webapp.storage.ledger import TOKEN_COLUMNS, TOKEN_KINDS
 
 if TYPE_CHECKING:
+    from webapp.reports.packed.columns import Numbers
     from webapp.reports.packed.rows import Kind, Rows
 
 Dimension = Literal["model", "agent", "user", "tool"]
@@ -191,10 +192,9 @@ def spent(calls: Rows) -> Spend:
     return added(Spend(*_figures(count, cost, *standing)) for *_, standing, (count, cost) in parts)
 
 
-def costliest(calls: Rows, count: int) -> dict[int, int]:
-    """The contexts on which these calls spent most, with the amounts."""
-    paid = calls.where((calls["context"] > 0) & (calls["cost"] > 0))
-    return paid.largest("cost", "context", count)
+def by_context(calls: Rows, ids: Numbers | None = None) -> Rows:
+    """The `id` and `cost` of these contexts, or else of each on which the calls spent anything."""
+    return calls.where((calls["context"] > 0) & (calls["cost"] > 0)).totals("cost", "context", ids)
 
 
 def added(parts: Iterable[Spend]) -> Spend:

@@ -30,7 +30,7 @@ def matching_turns(reader: Reader, text: str, first: int) -> Numbers:
     # The ledger still knows a deleted chat's traces, but has no index of them.
     if _TRACE_ID.fullmatch(text) and not len(traced):
         (traced,) = reader.numbers(select(ledger.turn_id).filter_by(trace_id=text))
-    found = np.concatenate([messages["run"][np.isin(messages["id"], said)], used, traced])
+    found = np.concatenate([messages["run"].compress(np.isin(messages["id"], said)), used, traced])
     # A turn that answers a question again did not write that question.
     hit = np.isin(later["id"], found) | np.isin(asked, said)
-    return np.concatenate([later["turn"][hit], traced])
+    return np.concatenate([later["turn"].compress(hit), traced])

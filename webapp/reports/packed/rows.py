@@ -161,11 +161,13 @@ class Rows:
             return self._at(_least(self[name], count))
         return self._at(len(self) - 1 - _least(~self[name][::-1], count))
 
-    def largest(self, name: str, by: str, count: int) -> dict[int, int]:
-        """The values of `by` with the largest sums of `name`. The lesser wins a tie."""
+    def totals(self, name: str, by: str, ids: Numbers | None = None) -> Rows:
+        """A row for each value of `by`, or each of `ids`, with that `id` and its sum of `name`."""
         order = np.argsort(keys := self[by], kind="stable")
         keys = keys[order]
         starts = np.flatnonzero(np.diff(keys, prepend=keys[:1] - 1))
-        totals = np.add.reduceat(self[name][order], starts, dtype=np.int64)
-        top = _least(-totals, count)
-        return dict(zip(keys[starts[top]].tolist(), totals[top].tolist(), strict=True))
+        keys, sums = keys[starts], np.add.reduceat(self[name][order], starts, dtype=np.int64)
+        ids = keys if ids is None else np.sort(ids)
+        found = np.zeros(len(ids), np.int64)
+        found[np.isin(ids, keys)] = sums[np.isin(keys, ids)]
+        return Rows({"id": ids, name: found}, [None], np.zeros(len(ids), np.int8))
