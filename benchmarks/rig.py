@@ -27,14 +27,15 @@ from tests.support.server import free_port
 HERE = Path(__file__).resolve().parent
 HARNESS = Path(os.environ.get("BENCH_HARNESS", HERE.parent.parent / "shared/bench")).resolve()
 PEERS = Path(os.environ.get("BENCH_PEERS", Path(tempfile.gettempdir(), "glassdesk-peers")))
+_OLDER_OTEL = "opentelemetry-sdk<1.46"  # Two peers import a name that 1.46 no longer has.
 PACKAGES = {
     "glassdesk": ["--editable", str(HERE.parent)],  # As `make run` has it, with no extras.
-    "chainlit": ["chainlit==2.12.0", "openai", "sqlalchemy[asyncio]", "aiosqlite"],
+    "chainlit": ["chainlit==2.12.0", "openai", "sqlalchemy[asyncio]", "aiosqlite", _OLDER_OTEL],
     "open-webui": ["open-webui==0.12.4"],
     "agents": ["openai-agents"],
-    # It imports a name that OpenTelemetry 1.46 no longer has.
-    "phoenix": ["arize-phoenix==20.26.1", "opentelemetry-sdk<1.46"],
+    "phoenix": ["arize-phoenix==20.26.1", _OLDER_OTEL],
 }
+PYTHONS = {"chainlit": "python3.11", "open-webui": "python3.11"}  # They refuse ours.
 OPEN_WEBUI_TUNED = {
     "CHAT_RESPONSE_STREAM_DELTA_CHUNK_SIZE": "7",
     "ENABLE_CHAT_RESPONSE_STREAM_INPLACE_APPEND": "true",
@@ -64,8 +65,7 @@ class Running:
 def peer_environment(name: str) -> Path:
     venv = PEERS / name
     if not (venv / "installed").exists():
-        python = "python3.11" if name == "open-webui" else sys.executable  # It refuses ours.
-        subprocess.run([python, "-m", "venv", venv], check=True)
+        subprocess.run([PYTHONS.get(name, sys.executable), "-m", "venv", venv], check=True)
         subprocess.run([venv / "bin/pip", "install", "-q", *PACKAGES[name]], check=True)
         (venv / "installed").touch()
     return venv
