@@ -97,6 +97,7 @@ def test_a_plain_agent_appears_in_the_chat_picker(agents, database):
         ("Assistant --manifest=assistant", "my-assistant"),
     ],
 )
+@pytest.mark.once
 def test_a_name_as_it_is_typed_gives_a_working_agent(agents, provider, alice, words, slug):
     generate(f"agent {words}")
     registry = Registry(agents)
@@ -107,6 +108,7 @@ def test_a_name_as_it_is_typed_gives_a_working_agent(agents, provider, alice, wo
 
 
 @pytest.mark.parametrize("flags", FLAGS)
+@pytest.mark.once
 def test_an_agent_runs_a_turn_with_any_of_the_seeds_flags(provider, alice, flags):
     generate(f"agent Support {flags}")
     cls = imported("support_agent").SupportAgent
@@ -128,6 +130,7 @@ def test_an_agent_runs_a_turn_with_any_of_the_seeds_flags(provider, alice, flags
 
 @pytest.mark.parametrize("preset", ["research", "assistant", "reviewer", "chat"])
 @pytest.mark.parametrize("flags", ["", "--context --contextual user --tools --streaming"])
+@pytest.mark.once
 def test_each_manifest_preset_registers_and_runs(agents, provider, alice, preset, flags):
     generate(f"agent Helper --manifest {preset} {flags}")
     provider.reply("Hello.")

@@ -61,6 +61,7 @@ def test_a_killed_server_keeps_the_text_the_queue_and_the_approval(ann, mock_ser
     assert (cut.cost_source, cut.cost_nano > 0) == ("estimated", True)
 
 
+@pytest.mark.once
 def test_gunicorn_serves_wsgi_py_and_lets_a_reply_finish_on_sigterm(ann, mock_server):
     port = free_port()
     gunicorn = [str(Path(sys.executable).with_name("gunicorn")), "-b", f"127.0.0.1:{port}"]

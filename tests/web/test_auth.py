@@ -65,6 +65,7 @@ def test_only_failures_are_throttled_and_they_lock_out_nobody_else(carol, client
 @pytest.mark.parametrize(
     "wanted", ["//evil.test", "https://evil.test", "/\\evil.test", "/%09/x.test"]
 )
+@pytest.mark.once
 def test_signing_in_never_leads_to_another_site(carol, visitor, wanted):
     assert sign_in(visitor, url=f"/login?next={wanted}").location == "/"
 

@@ -67,6 +67,7 @@ def test_no_address_claims_an_account_and_an_unverified_one_is_no_name(sign_on, 
         ({"email": "dee@corp.test@evil.test"}, "not in a domain"),
     ],
 )
+@pytest.mark.once
 def test_the_domain_rule_needs_a_verified_address_in_that_very_domain(sign_on, claims, cause):
     assert cause in sign_on("dee", **claims).text
     assert User.select().count() == 0
@@ -129,6 +130,7 @@ def test_an_answer_works_once_in_the_browser_that_asked_with_its_verifier(
         (r"client_id=\w+", "client_id=another", "invalid_grant"),
     ],
 )
+@pytest.mark.once
 def test_an_answer_to_another_question_is_refused(client_for, issuer, asked, changed, cause):
     enrol(issuer, "dee")
     browser = client_for(None)
@@ -152,6 +154,7 @@ def test_an_answer_to_another_question_is_refused(client_for, issuer, asked, cha
         ({"email_verified": None}, {"email": "dee@corp.test", "email_verified": True}, "Redirect"),
     ],
 )
+@pytest.mark.once
 def test_a_providers_claims_must_agree(sign_on, monkeypatch, id_token, userinfo, cause):
     send = requests.Session.send
 

@@ -217,6 +217,7 @@ def run_script(source):
     return done.stdout
 
 
+@pytest.mark.once
 def test_a_script_sends_its_trace_before_it_exits(collector, mock_server, monkeypatch):
     monkeypatch.setenv("OTEL_SERVICE_NAME", "nightly")
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "x-team=blue")
@@ -227,6 +228,7 @@ def test_a_script_sends_its_trace_before_it_exits(collector, mock_server, monkey
     assert (root.resource["service.name"], collector.headers[0]["x-team"]) == ("nightly", "blue")
 
 
+@pytest.mark.once
 def test_by_default_nothing_connects_to_anything_but_the_provider(alice, mock_server):
     """The hook sees every address that Python looks up or dials, and refuses all but one."""
     printed = run_script(

@@ -253,6 +253,7 @@ def one_part(part):
         ),
     ],
 )
+@pytest.mark.once
 def test_what_cannot_be_honoured_is_refused_by_name(api, mock_server, fields, param):
     response = api.post(URL, json=asking() | fields)
 
@@ -263,6 +264,7 @@ def test_what_cannot_be_honoured_is_refused_by_name(api, mock_server, fields, pa
 
 
 @pytest.mark.parametrize("body", [b"", b"{", b"[]", b"\xff", b"[" * 100_000], ids=lambda b: b[:2])
+@pytest.mark.once
 def test_a_body_that_is_no_json_object_is_refused(api, body):
     response = api.post(URL, data=body)
 
