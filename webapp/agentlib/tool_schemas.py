@@ -130,16 +130,15 @@ class _Untitled(GenerateJsonSchema):
 def signature_schema(method: Callable[..., Any]) -> tuple[Json, Callable[[Json], Json]]:
     """A method's parameters as JSON Schema, and a check that converts arguments to their types."""
     where = method.__qualname__
-    if list(inspect.signature(method, annotation_format=Format.FORWARDREF).parameters)[:1] != [
-        "self"
-    ]:
+    parameters = inspect.signature(method, annotation_format=Format.FORWARDREF).parameters
+    if next(iter(parameters), None) != "self":
         raise DeclarationError(f"{where} is a method. Make `self` its first parameter.")
     try:
         hints = typing.get_type_hints(method, include_extras=True)
         fields = {
             # An alias, since a parameter may be called `json`, `copy` or `schema`.
             f"field_{number}": _field(where, parameter, hints)
-            for number, parameter in enumerate(_signature(method).parameters.values())
+            for number, parameter in enumerate(list(parameters.values())[1:])
         }
         config = pydantic.ConfigDict(extra="forbid", coerce_numbers_to_str=True)
         model = pydantic.create_model("Arguments", __config__=config, **fields)

@@ -100,7 +100,8 @@ def test_a_common_word_finds_what_a_full_search_finds(client, many, monkeypatch,
 @pytest.mark.parametrize("spare", [0, 30])
 def test_contexts_by_cost_need_not_be_among_the_first(client, database, alice, monkeypatch, spare):
     monkeypatch.setattr(context_listing, "_SPARE", spare)
-    made = [{"cost": n % 40 or None, "agent": "desk" if n % 4 else "shop"} for n in range(120)]
+    costs = [None, *range(39)]
+    made = [{"cost": costs[n % 40], "agent": "desk" if n % 4 else "shop"} for n in range(120)]
     database.write(lambda connection: [write_turn(connection, alice, **turn) for turn in made])
     make_chat(alice)  # It has no row in the ledger.
 

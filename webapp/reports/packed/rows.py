@@ -167,7 +167,8 @@ class Rows:
         keys = keys[order]
         starts = np.flatnonzero(np.diff(keys, prepend=keys[:1] - 1))
         keys, sums = keys[starts], np.add.reduceat(self[name][order], starts, dtype=np.int64)
-        ids = keys if ids is None else np.sort(ids)
-        found = np.zeros(len(ids), np.int64)
-        found[np.isin(ids, keys)] = sums[np.isin(keys, ids)]
-        return Rows({"id": ids, name: found}, [None], np.zeros(len(ids), np.int8))
+        if ids is not None:
+            each = np.zeros(len(ids := np.sort(ids)), np.int64)
+            each[np.isin(ids, keys)] = sums[np.isin(keys, ids)]
+            keys, sums = ids, each
+        return Rows({"id": keys, name: sums}, [None], np.zeros(len(keys), np.int8))
